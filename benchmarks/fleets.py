@@ -13,11 +13,15 @@ from benchmarks.rig import NAMESPACE, POD, Rig, Watch, each
 from plainserve.api import kinds, labels
 from plainserve.api.kinds import ModelBooster
 from plainserve.api.meta import Json, Object, ObjectMeta, Record
+from plainserve.api.names import Slot
 from plainserve.api.reasons import Reason
 from plainserve.api.status import ACTIVE
 from plainserve_booster.conversion.children import children_of
 from plainserve_booster.conversion.model import Images
 from plainserve_booster.conversion.validation import read_model
+from plainserve_serving.manifests import children
+from plainserve_serving.manifests.children import PodOrder
+from plainserve_serving.spec import read_spec
 
 PODS_PER_PARENT = 10
 
@@ -42,18 +46,28 @@ def booster(name: str, groups: int = PODS_PER_PARENT) -> Json:
     )
 
 
+def _our_pod() -> Json:
+    owner = Object(ObjectMeta("m100", NAMESPACE, "0" * 36))
+    model = read_model(owner, booster(owner.name)["spec"], Images())
+    serving = children_of(owner, model, Images(), "default-scheduler").serving
+    spec = read_spec(model.child_name, serving["spec"])
+    (role,) = spec.revision.roles.values()
+    order = PodOrder(Slot(0, role.name, 0, 0), spec.revision.name, role, scale_target=True)
+    return children.pod(owner, spec, order, gang=False)
+
+
 def _peer(kind: kinds.Kind[Any], **spec: object) -> Callable[[str], Json]:
-    """Its pods have the very spec that the booster generates, and as many labels."""
-    owner = Object(ObjectMeta("peer", NAMESPACE, "0" * 36))
-    model = read_model(owner, booster("peer")["spec"], Images())
-    template = children_of(owner, model, Images(), "").serving["spec"]["template"]["roles"][0][
-        "entryTemplate"
-    ]
-    padding = {f"benchmark.plainserve.io/label-{n}": "value" for n in range(6)}
+    """Its pods have the very spec of ours, and as many labels and annotations."""
+    ours = _our_pod()
+    # Our own labels would draw the services' watches to them. The peer adds two labels or more.
+    padding = {
+        field: {f"peer-{key}": value for key, value in list(ours["metadata"][field].items())[skip:]}
+        for field, skip in (("labels", 2), ("annotations", 0))
+    }
 
     def manifest(name: str) -> Json:
         own = {"peer": name}
-        pod = template | {"metadata": {"labels": padding | own | template["metadata"]["labels"]}}
+        pod = {"metadata": padding | {"labels": padding["labels"] | own}, "spec": ours["spec"]}
         fields = {"replicas": PODS_PER_PARENT, "selector": {"matchLabels": own}, "template": pod}
         return kind.manifest({"name": name, "namespace": NAMESPACE}, spec=fields | spec)
 

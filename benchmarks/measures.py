@@ -17,7 +17,7 @@ from benchmarks.rig import Rig, cpu_seconds, resident_megabytes, samples, total
 _REPETITIONS = 5
 _SAMPLES_PER_REPETITION = 40
 # Lets the writes that follow one sample finish before the next.
-_BETWEEN_SAMPLES_SECONDS = 0.1
+_BETWEEN_SAMPLES_SECONDS = 0.3
 _IDLE_SECONDS = 60
 
 

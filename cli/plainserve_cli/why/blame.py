@@ -18,7 +18,7 @@ from plainserve_cli.why.subject import Subject
 from plainserve_extractor.classifier import classify, fault_of
 from plainserve_extractor.evidence import logs
 from plainserve_extractor.evidence.causes import RULES
-from plainserve_extractor.investigator import Case
+from plainserve_extractor.reading import Case
 from plainserve_extractor.waiting_rules import Thresholds
 from plainserve_extractor.workloads import membership
 from plainserve_serving.failures.choice import rank

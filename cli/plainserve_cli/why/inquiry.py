@@ -10,7 +10,7 @@ from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError
 from plainserve_cli.why.blame import Blame, blame, stored_failure, with_stored_words
 from plainserve_cli.why.subject import Subject
-from plainserve_extractor.investigator import Case, Outcome, investigate
+from plainserve_extractor.reading import Case, Outcome, investigate
 from plainserve_extractor.verdict import to_failure
 
 _READERS = 8

@@ -134,7 +134,7 @@ class Client:
             "uid": obj.uid,
             "resourceVersion": obj.metadata.resource_version,
         }
-        manifest = kind.manifest(metadata, status=msgspec.to_builtins(status))
+        manifest = kind.manifest(metadata, status=status)
         path = kind.path(obj.namespace, obj.name, "status")
         return decode(
             kind, await self.request("PUT", path, {"fieldValidation": "Ignore"}, manifest)

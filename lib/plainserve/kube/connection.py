@@ -1,29 +1,45 @@
 """Finds the cluster and sends raw requests: the only use of the `kubernetes` package.
 
 Its models are some forty times slower to decode than our records, and its watch and leader
-election mishandle dropped connections, so it supplies only credentials and transport.
+election mishandle dropped connections, so it supplies only credentials and TLS settings.
 """
 
 import asyncio
 import logging
 import os
+import urllib.request
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 import aiohttp
+import msgspec
 from kubernetes.aio import client, config
+from kubernetes.aio.client.rest import RESTClientObject
 
 from plainserve.kube.errors import NoClusterError, NotLeaderError
 
 _CREDENTIAL_REFRESH_SECONDS = 60
+# As in Go. A failure after a quiet minute then needs no TLS handshake to be shown.
+_IDLE_SOCKET_SECONDS = 90
+# aiohttp stops reading from a socket above twice this, and a page of pods runs to megabytes.
+_READ_BUFFER_BYTES = 2**20
 
 log = logging.getLogger(__name__)
 
 
 def _any_exists(paths: str) -> bool:
     return any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep))
+
+
+def _proxy_from_environment(host: str) -> str | None:
+    """Asked once. aiohttp would ask for each request, on another thread, at twice its cost."""
+    url = urlsplit(host)
+    if urllib.request.proxy_bypass(url.hostname or ""):
+        return None
+    proxy = urllib.request.getproxies().get(url.scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 class Connection:
@@ -33,9 +49,15 @@ class Connection:
         # Waiting for a socket takes time, so leadership is checked again as the body goes out.
         tracing = aiohttp.TraceConfig()
         tracing.on_request_chunk_sent.append(self._before_body)
-        configuration.trace_configs = [tracing]
-        self._api = client.ApiClient(configuration)
-        self._user_agent = user_agent
+        tls = RESTClientObject(configuration).ssl_context
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=tls, keepalive_timeout=_IDLE_SOCKET_SECONDS),
+            proxy=configuration.proxy or _proxy_from_environment(self.host),
+            headers={"User-Agent": user_agent},
+            cookie_jar=aiohttp.DummyCookieJar(),
+            read_bufsize=_READ_BUFFER_BYTES,
+            trace_configs=[tracing],
+        )
         self._loader = loader
         self._refreshed = asyncio.get_running_loop().time()
 
@@ -92,15 +114,17 @@ class Connection:
     ) -> aiohttp.ClientResponse:
         self._check_leadership(method)
         await self._refresh_credentials()
-        _, url, headers, _, _ = await self._api.param_serialize(
-            method, path, auth_settings=["BearerToken"]
+        headers = {"Content-Type": content_type}
+        for credential in (await self._configuration.auth_settings()).values():
+            headers |= {credential["key"]: credential["value"]} if credential["value"] else {}
+        return await self._session.request(
+            method,
+            self.host + path + (f"?{urlencode(query)}" if query else ""),
+            headers=headers,
+            data=None if body is None else msgspec.json.encode(body),
+            timeout=limits,
+            server_hostname=self._configuration.tls_server_name,
         )
-        headers |= {"User-Agent": self._user_agent, "Content-Type": content_type}
-        if query:
-            url += "?" + urlencode(query)
-        reply = await self._api.call_api(method, url, headers, body, _request_timeout=limits)
-        response: aiohttp.ClientResponse = reply.response
-        return response
 
     def _check_leadership(self, method: str) -> None:
         if method != "GET" and not self.may_write():
@@ -123,4 +147,4 @@ class Connection:
             log.warning("cannot refresh credentials", extra={"error": str(error)})
 
     async def close(self) -> None:
-        await self._api.close()
+        await self._session.close()

@@ -1,27 +1,42 @@
-"""Writes Events in the background. They are a courtesy, so they never hold up a reconcile."""
+"""Writes Events in the background. They are a courtesy, so they wait for more urgent work."""
 
 import asyncio
 import logging
 import time
+from collections import deque
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
 
 from prometheus_client import Gauge
 
 from plainserve.api import kinds, reasons
-from plainserve.api.meta import Json, Object, timestamp, utc_now
+from plainserve.api.meta import Json, Object, ObjectMeta, timestamp
 from plainserve.api.status import Condition
 from plainserve.api.text import one_line
 from plainserve.kube.client import Client
 from plainserve.kube.errors import KubeError
+from plainserve.kube.lull import Lull
 
 WAITING = Gauge("plainserve_events_waiting", "Events that have not been written yet.")
 
+# Of each type, so that Normal Events cannot crowd out a Warning.
 _BACKLOG = 2000
 # As in client-go: a model of a thousand pods must not write thousands of Events.
 _BURST = 25
 _REFILL_SECONDS = 30
 
 log = logging.getLogger(__name__)
+
+
+class _Event(NamedTuple):
+    about: ObjectMeta
+    kind: str
+    reason: str
+    message: str
+    stamp: int
+    """Nanoseconds since the epoch, and unique."""
+    queued_at: float
 
 
 @dataclass
@@ -34,11 +49,15 @@ class _Allowance:
 
 
 class EventRecorder:
-    def __init__(self, client: Client, kind: kinds.Kind[Object], component: str) -> None:
+    def __init__(
+        self, client: Client, lull: Lull, kind: kinds.Kind[Object], component: str
+    ) -> None:
         self._client = client
+        self._lull = lull
         self._kind = kind
         self._component = component
-        self._backlog: asyncio.PriorityQueue[tuple[bool, int, Json]] = asyncio.PriorityQueue()
+        self._backlogs: dict[str, deque[_Event]] = {"Warning": deque(), "Normal": deque()}
+        self._has_backlog = asyncio.Event()
         self._allowances: dict[tuple[str, str], _Allowance] = {}
         self._last_stamp = 0
 
@@ -53,33 +72,14 @@ class EventRecorder:
             self._record(subject, "Warning", after.reason, after.message)
 
     def _record(self, subject: Object, kind: str, reason: str, message: str) -> None:
-        if self._backlog.qsize() >= _BACKLOG or not self._allow(subject.uid, kind):
+        backlog = self._backlogs[kind]
+        if len(backlog) >= _BACKLOG or not self._allow(subject.uid, kind):
             return
-        stamp = self._last_stamp = max(self._last_stamp + 1, time.time_ns())
-        now = timestamp(utc_now())
-        event = kinds.EVENT.manifest(
-            {
-                "namespace": subject.namespace,
-                "name": f"{subject.name[:200].rstrip('.-')}.{stamp:x}",
-            },
-            involvedObject={
-                "apiVersion": self._kind.api_version,
-                "kind": self._kind.name,
-                "namespace": subject.namespace,
-                "name": subject.name,
-                "uid": subject.uid,
-            },
-            type=kind,
-            reason=reason,
-            message=one_line(message),
-            source={"component": self._component},
-            reportingComponent=self._component,
-            firstTimestamp=now,
-            lastTimestamp=now,
-            count=1,
-        )
+        self._last_stamp = max(self._last_stamp + 1, time.time_ns())
+        about = ObjectMeta(subject.name, subject.namespace, subject.uid)
+        backlog.append(_Event(about, kind, reason, message, self._last_stamp, self._lull.clock()))
         WAITING.inc()
-        self._backlog.put_nowait((kind == "Normal", stamp, event))
+        self._has_backlog.set()
 
     def _allow(self, uid: str, kind: str) -> bool:
         now = time.monotonic()
@@ -93,13 +93,43 @@ class EventRecorder:
         return tokens >= 1
 
     async def run(self) -> None:
-        while True:
-            _, _, event = await self._backlog.get()
+        while await self._has_backlog.wait():
+            await self._lull.wait(self._first_backlog()[0].queued_at)
+            event = self._first_backlog().popleft()
+            if not any(self._backlogs.values()):
+                self._has_backlog.clear()
             try:
-                await self._client.create(kinds.EVENT, event)
+                await self._client.create(kinds.EVENT, self._manifest(event))
             except KubeError as error:
                 log.debug("cannot write an Event", extra={"error": str(error)})
             WAITING.dec()
+
+    def _first_backlog(self) -> deque[_Event]:
+        return self._backlogs["Warning"] or self._backlogs["Normal"]
+
+    def _manifest(self, event: _Event) -> Json:
+        about, then = event.about, timestamp(datetime.fromtimestamp(event.stamp // 10**9, UTC))
+        return kinds.EVENT.manifest(
+            {
+                "namespace": about.namespace,
+                "name": f"{about.name[:200].rstrip('.-')}.{event.stamp:x}",
+            },
+            involvedObject={
+                "apiVersion": self._kind.api_version,
+                "kind": self._kind.name,
+                "namespace": about.namespace,
+                "name": about.name,
+                "uid": about.uid,
+            },
+            type=event.kind,
+            reason=event.reason,
+            message=one_line(event.message),
+            source={"component": self._component},
+            reportingComponent=self._component,
+            firstTimestamp=then,
+            lastTimestamp=then,
+            count=1,
+        )
 
 
 def _fault(condition: Condition) -> tuple[str, str]:

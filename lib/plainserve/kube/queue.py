@@ -13,6 +13,8 @@ from plainserve.kube.backoff import Backoff
 K = TypeVar("K", bound=Hashable)
 
 _RETRY = Backoff(first=0.05, longest=15)
+# For anything shorter uvloop makes no timer, but a handle that cannot tell its time.
+_SHORTEST_DELAY_SECONDS = 0.001
 
 
 class WorkQueue(Generic[K]):
@@ -31,6 +33,7 @@ class WorkQueue(Generic[K]):
         """With a delay, the key runs by then at the latest."""
         if delay > 0:
             loop, timer = asyncio.get_running_loop(), self._timers.get(key)
+            delay = max(delay, _SHORTEST_DELAY_SECONDS)
             if timer is None or timer.when() > loop.time() + delay:
                 if timer is not None:
                     timer.cancel()

@@ -15,6 +15,9 @@ V = TypeVar("V")
 # A value is at most a few kilobytes, which keeps a chunk far below gRPC's 4 MiB.
 CHUNK_SIZE = 200
 MAX_REMOVED_BACKLOG = 20_000
+# A message costs both ends more than its contents. A lone change leaves at once, and those that
+# follow it within this time leave together.
+_GATHER_SECONDS = 0.05
 
 
 class TooSlowError(Exception):
@@ -81,5 +84,7 @@ class Feed(Generic[K, V]):
                 if not backlog.values:
                     backlog.filled.clear()
                 yield Chunk(values)
+                if len(values) < CHUNK_SIZE:
+                    await asyncio.sleep(_GATHER_SECONDS)
         finally:
             self._backlogs.remove(backlog)

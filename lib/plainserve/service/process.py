@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import gc
 import logging
 import signal
 import sys
@@ -12,6 +13,7 @@ from importlib import metadata
 from typing import Any, NoReturn
 
 import grpc
+import uvloop
 
 from plainserve.api.kinds import Kind
 from plainserve.api.meta import Object
@@ -29,6 +31,7 @@ from plainserve.service.servers import StartError
 # A CRD that was applied a moment ago takes a second or two to be served.
 _CRD_PATIENCE_SECONDS = 3
 _FIRST_ANSWER_SECONDS = 10
+_ALLOCATIONS_PER_COLLECTION = 10_000
 
 log = logging.getLogger(__name__)
 
@@ -54,12 +57,19 @@ Builder = Callable[[argparse.Namespace, Client], Service]
 def run(flags: Flags, build: Builder) -> NoReturn:
     options = flags.parse_args()
     logs.configure(flags.prog, options.log_format, options.log_level)
+    _spare_the_collector()
     try:
-        asyncio.run(_until_signal(_serve(flags.prog, options, build)))
+        uvloop.run(_until_signal(_serve(flags.prog, options, build)))
     except (StartError, KubeError) as error:
         log.error("%s cannot start: %s", flags.prog, error)
         sys.exit(1)
     sys.exit(0)
+
+
+def _spare_the_collector() -> None:
+    """Modules and caches live long and hold no garbage, so scanning them often gains nothing."""
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
 
 async def _until_signal(work: Coroutine[Any, Any, None]) -> None:

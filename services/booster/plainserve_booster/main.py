@@ -9,6 +9,7 @@ from plainserve.api.status import ACTIVE
 from plainserve.kube.client import Client
 from plainserve.kube.controller import Controller
 from plainserve.kube.events import EventRecorder
+from plainserve.kube.lull import Lull
 from plainserve.service import flags, leadership, process
 from plainserve.service.kthena import TakeOver
 from plainserve.service.metrics import StateGauge
@@ -22,7 +23,8 @@ from plainserve_booster.summaries import Summaries
 
 def _build(options: argparse.Namespace, client: Client) -> process.Service:
     caches, summaries = Caches(client, options.namespace), Summaries()
-    events = EventRecorder(client, kinds.MODEL_BOOSTER, "modelbooster-controller")
+    lull = Lull()
+    events = EventRecorder(client, lull, kinds.MODEL_BOOSTER, "modelbooster-controller")
     images = Images(options.downloader_image, options.runtime_image)
     controller, take_over = Controller("booster"), TakeOver(allowed=options.take_over)
     servicer = rpc.Booster(caches, summaries, controller.add)
@@ -31,6 +33,7 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
         reconciler = Reconciler(client, caches, summaries, events, images)
 
         async def reconcile(key: Key) -> float | None:
+            lull.disturb()
             left_alone = take_over.leaves_alone(key, foreign=caches.has_foreign_child(key))
             return None if left_alone else await reconciler.reconcile(key)
 

@@ -19,7 +19,8 @@ from plainserve.service.feed import Feed
 from plainserve.v1 import extractor_pb2
 from plainserve_extractor import investigation
 from plainserve_extractor.classifier import History, classify, fault_of, with_evidence
-from plainserve_extractor.investigator import Case, Investigator
+from plainserve_extractor.investigator import Investigator
+from plainserve_extractor.reading import Case
 from plainserve_extractor.verdict import Verdict
 from plainserve_extractor.waiting_rules import Thresholds
 

@@ -1,6 +1,5 @@
 """The informers that serving reads, and what has changed in them for each ModelServing."""
 
-import time
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -50,7 +49,6 @@ class Caches:
         }
         # A ModelServing is absent while anything at all may have changed.
         self._changed: dict[Key, set[Slot]] = {}
-        self.last_pod_event = 0.0
 
     def all(self) -> list[Cache]:
         return [
@@ -94,7 +92,6 @@ class Caches:
             controller.add(key, pause)
 
         def on_pod(old: Pod | None, new: Pod | None) -> None:
-            self.last_pod_event = time.monotonic()
             pause = _AWAIT_VERDICT_SECONDS if new and not (new.ready or new.terminating) else 0
             for key, name in {(_serving_key(pod), pod.name) for pod in (old, new) if pod}:
                 in_slot(key, names.slot_of(key[1], name), pause)

@@ -8,15 +8,16 @@ from plainserve.api.foreign.kinds import FOREIGN_KINDS
 from plainserve.kube.client import Client
 from plainserve.kube.controller import Controller
 from plainserve.kube.events import EventRecorder
+from plainserve.kube.lull import Lull
 from plainserve.service import flags, leadership, process
 from plainserve.service.kthena import TakeOver
 from plainserve.service.streams import Peer
 from plainserve.v1.serving_pb2_grpc import add_ServingServiceServicer_to_server
 from plainserve_serving import metrics, rpc
 from plainserve_serving.caches import Caches
+from plainserve_serving.deferrals import Deferrals
 from plainserve_serving.failures.subscription import Subscription
 from plainserve_serving.foreign import ForeignModels
-from plainserve_serving.lull import Lull
 from plainserve_serving.reconciler import Reconciler
 from plainserve_serving.spec import DEFAULT_MAX_PODS
 from plainserve_serving.summaries import Summaries
@@ -25,7 +26,8 @@ from plainserve_serving.summaries import Summaries
 def _build(options: argparse.Namespace, client: Client) -> process.Service:
     caches = Caches(client, options.namespace)
     controller, take_over = Controller("serving"), TakeOver(allowed=options.take_over)
-    events = EventRecorder(client, kinds.MODEL_SERVING, "modelserving-controller")
+    lull = Lull()
+    events = EventRecorder(client, lull, kinds.MODEL_SERVING, "modelserving-controller")
 
     def peer(address: flags.Address) -> Peer:
         return Peer(address, options.token_file, options.tls_ca_file)
@@ -33,9 +35,9 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
     async def term() -> None:
         subscription = Subscription(peer(options.extractor_address), options.namespace)
         summaries = Summaries(peer(options.booster_address))
-        lull = Lull(lambda: caches.last_pod_event, controller.add)
+        deferrals = Deferrals(lull, controller.add)
         reconciler = Reconciler(
-            client, caches, subscription, summaries, events, take_over, lull, options.max_pods
+            client, caches, subscription, summaries, events, take_over, deferrals, options.max_pods
         )
 
         def revisit_failures() -> None:
@@ -50,7 +52,7 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
             tasks.create_task(controller.run(reconciler.reconcile, keys))
             tasks.create_task(subscription.run())
             tasks.create_task(summaries.run())
-            tasks.create_task(lull.run())
+            tasks.create_task(deferrals.run())
 
     caches.notify(controller)
     metrics.register(caches.servings.store)

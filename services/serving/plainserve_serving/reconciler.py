@@ -17,10 +17,10 @@ from plainserve.kube.events import EventRecorder
 from plainserve.service.kthena import TakeOver
 from plainserve_serving import status
 from plainserve_serving.caches import Caches
+from plainserve_serving.deferrals import Deferrals
 from plainserve_serving.executor import Created, Executor
 from plainserve_serving.failures import ledger
 from plainserve_serving.failures.subscription import Subscription
-from plainserve_serving.lull import Lull
 from plainserve_serving.manifests.children import is_ours
 from plainserve_serving.memory import Memory
 from plainserve_serving.planner.plan import Plan, plan, plan_part
@@ -46,7 +46,7 @@ class Reconciler:
         summaries: Summaries,
         events: EventRecorder,
         take_over: TakeOver,
-        lull: Lull,
+        deferrals: Deferrals,
         max_pods: int,
     ) -> None:
         self._client = client
@@ -55,7 +55,7 @@ class Reconciler:
         self._summaries = summaries
         self._events = events
         self._take_over = take_over
-        self._lull = lull
+        self._deferrals = deferrals
         self._max_pods = max_pods
         self._executor = Executor(client, caches)
         self._memories: dict[Key, Memory] = {}
@@ -69,6 +69,8 @@ class Reconciler:
         except BaseException:
             self._caches.mark_all_changed(key)
             raise
+        finally:
+            self._deferrals.reconciled(key)
 
     async def _reconcile(self, key: Key) -> float | None:
         serving, changed = self._caches.servings.store.get(key), self._caches.take_changes(key)
@@ -107,7 +109,7 @@ class Reconciler:
         self._caches.mark_all_changed(key)
         self._subscription.take(key)
         self._summaries.forget(key)
-        self._lull.forget(key)
+        self._deferrals.forget(key)
 
     def _take_reports(self, serving: ModelServing, memory: Memory) -> set[Slot]:
         """The slots whose failures have changed."""
@@ -242,12 +244,11 @@ class Reconciler:
         self, serving: ModelServing, wanted: ServingStatus, *, may_wait: bool = False
     ) -> None:
         wanted = self._caches.definition.as_stored(wanted)
-        minor = may_wait and wanted != serving.status and not status.is_news(serving.status, wanted)
-        if minor and self._lull.puts_off(serving.key):
-            self._summaries.stored(serving)
-            return
-        self._lull.forget(serving.key)
-        if wanted != serving.status:
+        if wanted == serving.status:
+            self._deferrals.unchanged(serving.key)
+        elif not self._deferrals.puts_off(
+            serving.key, urgent=not may_wait or status.is_news(serving.status, wanted)
+        ):
             self._summaries.writing(serving, wanted)
             await asyncio.sleep(0)  # lets the summary leave before our own request is built
             written = await self._client.replace_status(kinds.MODEL_SERVING, serving, wanted)

@@ -69,7 +69,9 @@ def is_news(stored: ServingStatus, wanted: ServingStatus) -> bool:
         conditions = [(c.type, c.status, c.reason) for c in status.conditions]
         # Another fault in the same place, or better evidence of it, is news too.
         parsed = message.parse(info.message) if info and same_place else None
-        return status.observed_generation, conditions, model.states, parsed and parsed.text
+        all_failed = model.copies and model.copies.failed_copies == model.copies.total_copies
+        told = parsed and parsed.text
+        return status.observed_generation, conditions, model.states, all_failed, told
 
     return headline(stored) != headline(wanted)
 
