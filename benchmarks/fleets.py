@@ -34,12 +34,12 @@ class _Workload(Object, frozen=True):
     status: _Counts = msgspec.field(default_factory=_Counts)
 
 
-def booster(name: str, groups: int = PODS_PER_PARENT) -> Json:
+def booster(name: str, groups: int = PODS_PER_PARENT, replicas: int = 1) -> Json:
     backend = {
         "type": "vLLM",
         "modelURI": "hf://org/model",
         "replicas": groups,
-        "workers": [{"image": "localhost/engine:1"}],
+        "workers": [{"image": "localhost/engine:1", "replicas": replicas}],
     }
     return kinds.MODEL_BOOSTER.manifest(
         {"name": name, "namespace": NAMESPACE}, spec={"backend": backend}
@@ -141,12 +141,14 @@ class Fleet:
             )
         return ended - began
 
-    async def set_one(self, parents: Watch[Any], pod: str, *, ready: bool) -> float:
+    async def set_one(
+        self, parents: Watch[Any], pod: str, *, ready: bool, others_failed: int = 0
+    ) -> float:
         """The seconds from sending a pod's status until its parent shows it."""
-        began = time.perf_counter()
+        began, expected = time.perf_counter(), others_failed + (not ready)
         ended, _ = await asyncio.gather(
             parents.until_each(
-                [self.pods[pod]], lambda parent: self._breed.failed(parent) == (not ready)
+                [self.pods[pod]], lambda parent: self._breed.failed(parent) == expected
             ),
             self._rig.write_status(pod, ready=ready),
         )

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from benchmarks import fleets
 from benchmarks.fleets import BOOSTERS, DEPLOYMENTS, STATEFUL_SETS, Fleet
-from benchmarks.rig import Rig, cpu_seconds, resident_megabytes, samples, total
+from benchmarks.rig import Rig, cpu_seconds, each, resident_megabytes, samples, total
 
 _REPETITIONS = 5
 _SAMPLES_PER_REPETITION = 40
-# Lets the writes that follow one sample finish before the next.
+# Lets the writes that follow one sample, Events included, finish before the next.
 _BETWEEN_SAMPLES_SECONDS = 0.3
 _IDLE_SECONDS = 60
 
@@ -90,31 +90,44 @@ async def creation(rig: Rig) -> AsyncIterator[Row]:
 
 
 async def one_model(rig: Rig) -> AsyncIterator[Row]:
-    costs: list[list[float]] = []
-    for groups in (1000, 100):
-        fleet = Fleet(
-            rig,
-            dataclasses.replace(BOOSTERS, manifest=partial(fleets.booster, groups=groups)),
-            1,
-            groups,
-        )
-        await fleet.create()
-        await fleet.set_all(ready=True)
-        await rig.rest()
-        costs.append([])
-        async with rig.watch(BOOSTERS.kind) as parents:
-            for _ in range(_REPETITIONS):
-                before = cpu_seconds(rig.services.serving.pid)
-                # One at a time, so that no event shares its reconcile with another.
-                for pod in random.Random(1).sample(sorted(fleet.pods), _SAMPLES_PER_REPETITION):
-                    for ready in (False, True):
-                        await fleet.set_one(parents, pod, ready=ready)
-                        await asyncio.sleep(_BETWEEN_SAMPLES_SECONDS / 2)
-                costs[-1].append(
-                    (cpu_seconds(rig.services.serving.pid) - before) / _SAMPLES_PER_REPETITION / 2
-                )
-        await fleet.delete()
-    yield _ratios("One model, 1,000 / 100 pods: CPU per event", costs[0], costs[1], 2.0, "ms")
+    shapes = {"in groups": (False, 0), "half failing": (False, 0.5), "in one group": (True, 0)}
+    for name, (one_group, failing) in shapes.items():
+        large, small = [
+            await _cpu_per_event(rig, pods, int(pods * failing), one_group=one_group)
+            for pods in (1000, 100)
+        ]
+        yield _ratios(f"CPU per event, 1,000 / 100 pods {name}", large, small, 2.0, "ms")
+
+
+async def _cpu_per_event(rig: Rig, pods: int, failing: int, *, one_group: bool) -> list[float]:
+    groups = 1 if one_group else pods
+    manifest = partial(fleets.booster, groups=groups, replicas=pods // groups)
+    fleet = Fleet(rig, dataclasses.replace(BOOSTERS, manifest=manifest), 1, pods)
+    await fleet.create()
+    await fleet.set_all(ready=True)
+    order = random.Random(1).sample(sorted(fleet.pods), pods)
+    await each(order[pods - failing :], lambda pod: rig.write_status(pod, ready=False))
+    await _until_read(rig)
+    costs = []
+    async with rig.watch(BOOSTERS.kind) as parents:
+        for _ in range(_REPETITIONS):
+            before = cpu_seconds(rig.services.serving.pid)
+            # One at a time, so that no event shares its reconcile with another.
+            for pod in order[: _SAMPLES_PER_REPETITION // 2]:
+                for ready in (False, True):
+                    await fleet.set_one(parents, pod, ready=ready, others_failed=failing)
+                    await asyncio.sleep(_BETWEEN_SAMPLES_SECONDS / 2)
+            used = cpu_seconds(rig.services.serving.pid) - before
+            costs.append(used / _SAMPLES_PER_REPETITION)
+    await fleet.delete()
+    return costs
+
+
+async def _until_read(rig: Rig) -> None:
+    """The logs of a storm are read at a limited rate, which a machine at rest may hide."""
+    while total(rig.services.extractor, "plainserve_evidence_waiting"):  # noqa: ASYNC110
+        await asyncio.sleep(2)
+    await rig.rest()
 
 
 async def _restart(rig: Rig) -> float:
@@ -172,10 +185,7 @@ async def scale(rig: Rig) -> AsyncIterator[Row]:
 
 async def _idle(rig: Rig) -> AsyncIterator[Row]:
     services = rig.services.all
-    # The logs of a storm are read at a limited rate, which is work and not idling.
-    while total(rig.services.extractor, "plainserve_evidence_waiting"):  # noqa: ASYNC110
-        await asyncio.sleep(5)
-    await rig.rest()
+    await _until_read(rig)
 
     def writes() -> float:
         requests = (

@@ -1,5 +1,6 @@
 """The fields of a Pod that plainserve reads. Everything else is skipped while decoding."""
 
+import functools
 from datetime import datetime
 
 import msgspec
@@ -102,9 +103,22 @@ class PodSpec(Record, frozen=True):
     scheduling_gates: tuple[SchedulingGate, ...] = ()
 
 
+@functools.lru_cache(maxsize=8192)
+def _shared(text: str) -> str:
+    """Not sys.intern, whose strings Python 3.12 never frees."""
+    return text
+
+
 class Pod(Object, frozen=True):
     spec: PodSpec = msgspec.field(default_factory=PodSpec)
     status: PodStatus = msgspec.field(default_factory=PodStatus)
+
+    def __post_init__(self) -> None:
+        Object.__post_init__(self)
+        # Labels are a third of a cached pod, and most are those of its siblings.
+        own = self.metadata.labels
+        shared = dict(zip(map(_shared, own), map(_shared, own.values()), strict=True))
+        msgspec.structs.force_setattr(self.metadata, "labels", shared)
 
     def condition(self, kind: str) -> PodCondition | None:
         for condition in self.status.conditions:

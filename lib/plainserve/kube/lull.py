@@ -19,13 +19,13 @@ TRICKLE_SECONDS = 0.5
 class Lull:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.clock = clock
-        self._burst_began = self._quiet_from = -math.inf
+        self.burst_began = self._quiet_from = -math.inf
 
     def disturb(self) -> None:
         now = self.clock()
         if now >= self._quiet_from:
-            self._burst_began = now
-        pause = SHORTEST_PAUSE_SECONDS + now - self._burst_began
+            self.burst_began = now
+        pause = SHORTEST_PAUSE_SECONDS + now - self.burst_began
         self._quiet_from = now + min(pause, LONGEST_PAUSE_SECONDS)
 
     @property

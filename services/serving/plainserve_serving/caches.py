@@ -49,6 +49,10 @@ class Caches:
         }
         # A ModelServing is absent while anything at all may have changed.
         self._changed: dict[Key, set[Slot]] = {}
+        # By UID, whether by force. A stale cache must not cause a second request.
+        self._deletions_sent: dict[str, bool] = {}
+        for store in self._children.values():
+            store.on_change(self._forget_deletion)
 
     def all(self) -> list[Cache]:
         return [
@@ -62,6 +66,18 @@ class Caches:
 
     def store(self, kind: kinds.Kind[T]) -> Store[T]:
         return self._children[kind.name]
+
+    def note_deletion(self, kind: kinds.Kind[Object], obj: Object, *, force: bool) -> None:
+        cached = self.store(kind).get(obj.key)
+        if cached is not None and cached.uid == obj.uid:
+            self._deletions_sent[obj.uid] = force
+
+    def deletion_sent(self, obj: Object, *, force: bool = False) -> bool:
+        return obj.uid in self._deletions_sent and self._deletions_sent[obj.uid] >= force
+
+    def _forget_deletion(self, old: Object | None, new: Object | None) -> None:
+        if old is not None and new is None:
+            self._deletions_sent.pop(old.uid, None)
 
     def take_changes(self, key: Key) -> set[Slot] | None:
         """The slots whose pods have changed since the last call, or None if more may have."""

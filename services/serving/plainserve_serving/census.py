@@ -1,7 +1,7 @@
-"""Running totals over a layout's groups, so that a pod event recounts only its own group."""
+"""Running totals over a layout's groups, so that a pod event recounts only what it touches."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -41,10 +41,9 @@ class Census:
         self._totals: Counter[Hashable] = Counter()
         self._shares: dict[int, Counter[Hashable]] = {}
         self.units: dict[int, Unit] = {}
+        """For updates, during which no excerpt is counted."""
         self.waiting: set[int] = set()
         """The groups that are not ready, retired ones included."""
-        self.busy: set[int] = set()
-        """The groups that have something coming even if no pod of theirs changes."""
 
     def __getitem__(self, what: Groups) -> int:
         return self._totals[what]
@@ -52,32 +51,38 @@ class Census:
     def replicas(self) -> Iterator[tuple[Replicas, int]]:
         return ((sort, n) for sort, n in self._totals.items() if isinstance(sort, Replicas) and n)
 
-    def recount(self, groups: Iterable[Group], context: Context) -> None:
-        for group in groups:
-            ordinal, unit = group.ordinal, None if group.retired else context.group_unit(group)
-            self._totals.subtract(self._shares.get(ordinal, ()))
-            self._shares[ordinal] = Counter(_share(group, unit, context))
-            self._totals.update(self._shares[ordinal])
-            if unit is not None:
-                self.units[ordinal] = unit
-            (self.waiting.discard if unit and unit.ready else self.waiting.add)(ordinal)
-            (self.busy.add if _is_busy(group) else self.busy.discard)(ordinal)
+    def recount(self, group: Group, context: Context) -> None:
+        unit = None if group.retired else context.group_unit(group)
+        if unit is not None:
+            self.units[group.ordinal] = unit
+        self._set(group.ordinal, Counter([*_facts(group, unit, context), *_sorts(group, context)]))
+
+    def recount_excerpt(self, whole: Group, before: Group, after: Group, context: Context) -> None:
+        share = self._shares[whole.ordinal].copy()
+        share.subtract(_sorts(before, context))
+        share.update(_sorts(after, context))
+        ready: Counter[str] = Counter()
+        for sort, count in share.items():
+            if isinstance(sort, Replicas) and sort.ready:
+                ready[sort.role] += count
+        share[Groups.READY], share[Groups.SERVING] = map(int, context.readiness(whole, ready))
+        self._set(whole.ordinal, share)
+
+    def _set(self, ordinal: int, share: Counter[Hashable]) -> None:
+        self._totals.subtract(self._shares.get(ordinal, ()))
+        self._totals.update(share)
+        self._shares[ordinal] = share
+        (self.waiting.discard if share[Groups.READY] else self.waiting.add)(ordinal)
 
 
 def census_of(layout: Layout, context: Context) -> Census:
     census = Census()
-    census.recount(layout.groups.values(), context)
+    for group in layout.groups.values():
+        census.recount(group, context)
     return census
 
 
-def _is_busy(group: Group) -> bool:
-    return bool(group.condemned) or any(
-        len(replica.pods) < replica.size or replica.trouble_noticed
-        for replica in group.replicas.values()
-    )
-
-
-def _share(group: Group, unit: Unit | None, context: Context) -> Iterator[Hashable]:
+def _facts(group: Group, unit: Unit | None, context: Context) -> Iterator[Groups]:
     spec = context.spec
     sheds_old_pods = any(
         not spec.is_current(slot.role, pod.metadata.labels.get(labels.ROLE_TEMPLATE_HASH, ""))
@@ -101,7 +106,11 @@ def _share(group: Group, unit: Unit | None, context: Context) -> Iterator[Hashab
         Groups.UPDATED: unit is not None and not outdated and not sheds_old_pods,
         Groups.UPDATING: sheds_old_pods or has_stale_roles,
     }
-    yield from (fact for fact, holds in facts.items() if holds)
+    return (fact for fact, holds in facts.items() if holds)
+
+
+def _sorts(group: Group, context: Context) -> Iterator[Replicas]:
+    spec = context.spec
     for (role, _), replica in group.replicas.items():
         placed = any(pod.scheduled for pod in replica.pods.values())
         yield Replicas(

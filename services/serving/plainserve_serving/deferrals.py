@@ -10,7 +10,7 @@ from collections.abc import Callable
 from prometheus_client import Gauge
 
 from plainserve.api.meta import Key
-from plainserve.kube.lull import PATIENCE_SECONDS, Lull
+from plainserve.kube.lull import Lull
 
 WAITING = Gauge("plainserve_status_writes_waiting", "Updates of counts that wait for a pause.")
 
@@ -30,20 +30,17 @@ class Deferrals:
 
     def puts_off(self, key: Key, *, urgent: bool) -> bool:
         """Decides on a changed status. If True, the key is enqueued when its turn has come."""
-        now = self._lull.clock()
+        lull = self._lull
         if key not in self._released:
-            # Its first change in a while: the storm is not this model's.
-            bystander = key not in self._waiting and (
-                now - self._written_at.get(key, -math.inf) >= PATIENCE_SECONDS
-            )
-            waits = not (urgent or bystander or self._lull.quiet)
-            self._lull.disturb()
-            if waits:
-                self._waiting.setdefault(key, now)
+            lull.disturb()
+            # A model's first change in a burst is written: the storm may be another's.
+            written = self._written_at.get(key, -math.inf) >= lull.burst_began
+            if written and not urgent:
+                self._waiting.setdefault(key, lull.clock())
                 self._changed.set()
                 return True
         self._waiting.pop(key, None)
-        self._written_at[key] = now
+        self._written_at[key] = lull.clock()
         return False
 
     def unchanged(self, key: Key) -> None:

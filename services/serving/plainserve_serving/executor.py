@@ -165,20 +165,19 @@ class Executor:
 
         return await _in_batches([partial(patch, change) for change in changes])
 
-    async def delete(
-        self,
-        objects: Iterable[tuple[kinds.Kind[Object], Object, bool]],
-        sent: set[tuple[str, bool]],
-    ) -> bool:
-        """True if some are left for the next turn. `sent` has the UIDs that were deleted
-        already, with whether by force, so that a stale cache causes no second request."""
+    async def delete(self, objects: Iterable[tuple[kinds.Kind[Object], Object, bool]]) -> bool:
+        """Each comes with whether to use force. True if some are left for the next turn."""
 
         async def delete(kind: kinds.Kind[Object], obj: Object, force: bool) -> None:
             await self._client.delete(kind, obj, force=force)
-            sent.add((obj.uid, force))
+            self._caches.note_deletion(kind, obj, force=force)
 
         return await _in_batches(
-            [partial(delete, *item) for item in objects if (item[1].uid, item[2]) not in sent]
+            [
+                partial(delete, kind, obj, force)
+                for kind, obj, force in objects
+                if not self._caches.deletion_sent(obj, force=force)
+            ]
         )
 
 

@@ -1,8 +1,9 @@
 """What serving remembers of one ModelServing between reconciles. A restart rebuilds all of it."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
+from plainserve.api import names
 from plainserve.api.checks.violation import InvalidSpecError
 from plainserve.api.failure import Failure
 from plainserve.api.kinds import ControllerRevision, ModelServing
@@ -13,10 +14,11 @@ from plainserve.api.reasons import Reason
 from plainserve.api.status import AVAILABLE
 from plainserve.kube.backoff import Backoff
 from plainserve_serving.census import Census, Groups, census_of
-from plainserve_serving.failures import restore
+from plainserve_serving.failures import ledger, restore
+from plainserve_serving.failures.culprits import Culprits
 from plainserve_serving.planner.context import Context, Hold
-from plainserve_serving.planner.layout import Layout
-from plainserve_serving.planner.plan import Plan
+from plainserve_serving.planner.parts import PodsIn, plan_around
+from plainserve_serving.planner.plan import Plan, plan
 from plainserve_serving.preflight import Clearance
 from plainserve_serving.revisions import read_revision
 from plainserve_serving.spec import Spec, read_spec
@@ -43,7 +45,12 @@ class Memory:
         self.clearance: Clearance | None = None
         self.refusals: dict[Slot, Failure] = {}
         self.retry_at = EPOCH
-        self.deletions_sent: set[tuple[str, bool]] = set()
+        self._culprits = Culprits(())
+        self._alarms: dict[Slot, datetime] = {}
+        self._unplanned: set[Slot] = set()
+        """Slots with news that no watch event brings: reports, and our own creations."""
+        self._scope: set[Slot] = set()
+        """The slots whose failures and alarms the last plan decides on."""
         self._refused_times = 0
         self._generation = -1
         self._spec: Spec | None = None
@@ -69,10 +76,6 @@ class Memory:
         self._refused_times, self.retry_at = 0, EPOCH
         return self._spec
 
-    def context(self, spec: Spec, now: datetime) -> Context:
-        hold = self.clearance.hold if self.clearance else Hold.NOTHING
-        return Context(spec, self.revisions, self.current_revision, self.failures, now, hold)
-
     @property
     def refused(self) -> bool:
         return bool(self.refusals or (self.clearance and self.clearance.refusal))
@@ -85,33 +88,80 @@ class Memory:
             self._refused_times += 1
             self.retry_at = now + timedelta(seconds=_REFUSAL_RETRY.delay(self._refused_times))
 
-    def part_to_plan(self, spec: Spec, changed: Collection[int]) -> Layout | None:
-        """The groups that can be planned by themselves, or None if all must be.
+    def take_snapshot(self, pods: Mapping[Slot, Pod], snapshot: Container[str]) -> None:
+        kept = ledger.drop_absent(self.failures, pods, snapshot)
+        self._unplanned |= self.failures.keys() - kept.keys()
+        self.failures = kept
 
-        While nothing is scaled, updated or refused, no group has a say in what happens to another.
-        """
-        census = self.census
-        if census is None or self.clearance != Clearance() or self.refusals:
-            return None
-        if not census[Groups.UPDATED] == len(self.layout.groups) == spec.groups.count:
-            return None
-        if any(ordinal not in self.layout.groups for ordinal in changed):
-            return None
-        return Layout(
-            {ordinal: self.layout.groups[ordinal] for ordinal in {*changed, *census.busy}}
-        )
+    def take_reports(self, serving: ModelServing, reports: Sequence[ledger.Report]) -> None:
+        slots = {slot for r in reports if (slot := names.slot_of(serving.name, r.failure.pod))}
+        self.failures.update(ledger.merge(self._take_failures(slots), serving, reports))
+        self._unplanned |= slots
 
-    def adopt(self, decided: Plan) -> Census:
+    def _take_failures(self, slots: Iterable[Slot]) -> dict[Slot, Failure]:
+        return {slot: self.failures.pop(slot) for slot in slots if slot in self.failures}
+
+    def plan(
+        self, spec: Spec, changed: Collection[Slot] | None, pods_in: PodsIn, now: datetime
+    ) -> Plan:
+        """`changed` has the slots whose pods have changed, or is None if anything may have."""
+        hold = self.clearance.hold if self.clearance else Hold.NOTHING
+        context = Context(spec, self.revisions, self.current_revision, self.failures, now, hold)
+        if changed is not None and self._is_steady(spec):
+            slots = {*changed, *self._unplanned}
+            if (alarm := self.next_alarm()) and alarm <= now:
+                slots.update(slot for slot, time in self._alarms.items() if time <= now)
+            if decided := plan_around(slots, self.layout, pods_in, context):
+                return decided
+        return plan(self.layout, pods_in(None), context)
+
+    def _is_steady(self, spec: Spec) -> bool:
+        """Nothing is scaled, updated or refused."""
+        if self.census is None or self.clearance != Clearance() or self.refusals:
+            return False
+        return self.census[Groups.UPDATED] == len(self.layout.groups) == spec.groups.count
+
+    def next_alarm(self) -> datetime | None:
+        return min(self._alarms.values(), default=None)
+
+    def adopt(self, decided: Plan, *, streaming: bool) -> Census:
         """Makes a plan's decisions ours. That comes before any write, so they hold if one fails."""
-        if self.census is not None and not decided.whole:
-            self.layout.groups.update(decided.layout.groups)
-            self.census.recount(decided.layout.groups.values(), decided.context)
-            return self.census
-        self.layout, self.current_revision = decided.layout, decided.context.current_revision
-        in_use = decided.revisions_in_use()
-        self.revisions = {name: r for name, r in self.revisions.items() if name in in_use}
-        self.census = census_of(self.layout, decided.context)
+        if self.census is None or decided.whole:
+            self.layout, self.current_revision = decided.layout, decided.context.current_revision
+            in_use = decided.revisions_in_use()
+            self.revisions = {name: r for name, r in self.revisions.items() if name in in_use}
+            self.census = census_of(self.layout, decided.context)
+            self._scope = {*self.failures, *self._alarms}
+        else:
+            self._adopt_part(decided, self.census)
+            self._scope = {*self._unplanned, *decided.previous.slots(), *decided.layout.slots()}
+        for slot in self._scope:
+            self._alarms.pop(slot, None)
+        self._alarms.update(decided.alarms)
+        self._unplanned = {order.slot for order in decided.create}
+        failures = self._take_failures(self._scope)
+        self.failures.update(
+            ledger.expire(failures, decided.layout, decided.pods, streaming=streaming)
+        )
         return self.census
+
+    def _adopt_part(self, decided: Plan, census: Census) -> None:
+        for ordinal, group in decided.layout.groups.items():
+            if whole := group.excerpt_of:
+                whole.replicas.update(group.replicas)
+                before = decided.previous.groups[ordinal]
+                census.recount_excerpt(whole, before, group, decided.context)
+            else:
+                self.layout.groups[ordinal] = group
+                census.recount(group, decided.context)
+
+    def culprits_after(self, decided: Plan) -> Culprits:
+        """To be called for each adopted plan, once it is known what the server has refused."""
+        if decided.whole:
+            self._culprits = Culprits(list(decided.context.spec.roles))
+        failures = {slot: self.failures[slot] for slot in self._scope if slot in self.failures}
+        self._culprits.update(self._scope, failures | self.refusals, decided.pods, decided.layout)
+        return self._culprits
 
 
 def _was_cleared(serving: ModelServing) -> bool:

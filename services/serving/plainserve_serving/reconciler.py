@@ -2,7 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Collection
+import time
+from datetime import datetime
+from functools import partial
+from typing import TypeVar
 
 from prometheus_client import Counter
 
@@ -10,7 +13,6 @@ from plainserve.api import kinds, names
 from plainserve.api.checks.violation import summarise
 from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import Key, Object, utc_now
-from plainserve.api.names import Slot
 from plainserve.api.status import AVAILABLE, ServingStatus
 from plainserve.kube.client import Client
 from plainserve.kube.events import EventRecorder
@@ -19,20 +21,24 @@ from plainserve_serving import status
 from plainserve_serving.caches import Caches
 from plainserve_serving.deferrals import Deferrals
 from plainserve_serving.executor import Created, Executor
-from plainserve_serving.failures import ledger
 from plainserve_serving.failures.subscription import Subscription
 from plainserve_serving.manifests.children import is_ours
 from plainserve_serving.memory import Memory
-from plainserve_serving.planner.plan import Plan, plan, plan_part
+from plainserve_serving.planner.plan import Plan
 from plainserve_serving.planner.role_events import role_events
 from plainserve_serving.planner.support import Existing, Support, plan_support
 from plainserve_serving.preflight import preflight
-from plainserve_serving.spec import Spec
 from plainserve_serving.summaries import Summaries
+
+T = TypeVar("T", bound=Object)
 
 RECREATIONS = Counter("plainserve_serving_recreations", "Times that recovery rebuilt pods.")
 
 _STALE_RETRY_SECONDS = 0.5
+# A plan holds up every other model. So after a costly one, which takes hundreds of pods in a
+# rollout, its model rests for a multiple of that time, and its events gather.
+_COSTLY_PLAN_SECONDS = 0.01
+_REST_FACTOR = 4
 
 log = logging.getLogger(__name__)
 
@@ -94,11 +100,18 @@ class Reconciler:
         if memory.clearance is None or (memory.clearance.refusal and memory.retry_at <= utc_now()):
             pods, changed = self._caches.pods_by_slot(serving), None
             memory.clearance = await preflight(self._client, serving, spec, pods, utc_now())
-        decided = self._plan(serving, memory, spec, changed)
+        self._take_reports(serving, memory)
+        began = time.thread_time()
+        decided = memory.plan(spec, changed, partial(self._caches.pods_by_slot, serving), utc_now())
+        cost = time.thread_time() - began
+        rested_at = time.monotonic() + cost * _REST_FACTOR
         if not await self._executor.confirm(decided.culprits):
             self._caches.mark_all_changed(key)
             return _STALE_RETRY_SECONDS
-        return await self._carry_out(serving, memory, decided)
+        wake_at = await self._carry_out(serving, memory, decided)
+        if cost > _COSTLY_PLAN_SECONDS:
+            await asyncio.sleep(rested_at - time.monotonic())
+        return None if wake_at is None else max((wake_at - utc_now()).total_seconds(), 0)
 
     def _invalid_status(self, serving: ModelServing, memory: Memory) -> ServingStatus:
         pods = self._caches.pods_by_slot(serving)
@@ -111,54 +124,24 @@ class Reconciler:
         self._summaries.forget(key)
         self._deferrals.forget(key)
 
-    def _take_reports(self, serving: ModelServing, memory: Memory) -> set[Slot]:
-        """The slots whose failures have changed."""
-        subscription, before = self._subscription, memory.failures
+    def _take_reports(self, serving: ModelServing, memory: Memory) -> None:
+        subscription = self._subscription
         if memory.snapshots_seen != subscription.snapshots:
             memory.snapshots_seen = subscription.snapshots
-            pods = self._caches.pods_by_slot(serving, before)
-            memory.failures = ledger.drop_absent(before, pods, subscription.snapshot)
-        after = memory.failures = ledger.merge(
-            memory.failures, serving, subscription.take(serving.key)
-        )
-        return {
-            slot for slot in before.keys() | after.keys() if before.get(slot) is not after.get(slot)
-        }
-
-    def _plan(
-        self, serving: ModelServing, memory: Memory, spec: Spec, changed: Collection[Slot] | None
-    ) -> Plan:
-        reported = self._take_reports(serving, memory)
-        context = memory.context(spec, utc_now())
-        if changed is not None:
-            slots = {*changed, *reported}
-            part = memory.part_to_plan(spec, {slot.group for slot in slots})
-            if part is not None:
-                pods = self._caches.pods_by_slot(serving, {*slots, *part.slots()})
-                if decided := plan_part(part, pods, context):
-                    return decided
-        return plan(memory.layout, self._caches.pods_by_slot(serving), context)
+            pods = self._caches.pods_by_slot(serving, memory.failures)
+            memory.take_snapshot(pods, subscription.snapshot)
+        memory.take_reports(serving, subscription.take(serving.key))
 
     async def _carry_out(
         self, serving: ModelServing, memory: Memory, decided: Plan
-    ) -> float | None:
+    ) -> datetime | None:
+        """Returns when to plan again."""
         self._announce(serving, memory, decided)
-        census = memory.adopt(decided)
-        memory.failures = ledger.expire(
-            memory.failures,
-            decided.layout,
-            decided.pods,
-            streaming=self._subscription.streaming,
-            whole=decided.whole,
-        )
-        support = plan_support(
-            serving, decided, self._existing(serving, memory, decided), memory.failures
-        )
-        failed_pods = self._caches.pods_by_slot(serving, memory.failures)
+        census = memory.adopt(decided, streaming=self._subscription.streaming)
+        support = plan_support(serving, decided, self._existing(serving, decided), memory.failures)
         created = await self._create(serving, memory, decided, support)
         troubles = status.Troubles(
-            memory.failures | memory.refusals,
-            failed_pods,
+            memory.culprits_after(decided),
             memory.clearance.refusal if memory.clearance else None,
             summarise(memory.clearance.violations) if memory.clearance else "",
             confirmed=memory.snapshots_seen > 0,
@@ -171,18 +154,16 @@ class Reconciler:
         await self._write_status(serving, wanted, may_wait=not decided.delete)
         deletions = [(kinds.POD, pod, force) for pod, force in decided.delete]
         removals = [(kind, obj, False) for kind, obj in support.remove]
-        unfinished = await self._executor.delete([*deletions, *removals], memory.deletions_sent)
+        unfinished = await self._executor.delete([*deletions, *removals])
         unfinished |= await self._executor.change(support.change)
         if created.error is not None:
             raise created.error
         if unfinished or created.unfinished or created.waiting:
             self._caches.mark_all_changed(serving.key)
-        # Our own creations bring no watch event that the cache does not know already.
         if unfinished or created.unfinished or created.wrote:
-            return 0
+            return decided.context.now
         retry_at = memory.retry_at if memory.refused else None
-        wake_at = min(filter(None, (decided.wake_at, retry_at)), default=None)
-        return None if wake_at is None else max((wake_at - utc_now()).total_seconds(), 0)
+        return min(filter(None, (decided.wake_at, memory.next_alarm(), retry_at)), default=None)
 
     def _announce(self, serving: ModelServing, memory: Memory, decided: Plan) -> None:
         # The first plan after a restart finds what an earlier run has told of already.
@@ -193,34 +174,21 @@ class Reconciler:
             RECREATIONS.inc(decided.recreations)
             log.info("recreating pods", extra={"object": "/".join(serving.key)})
 
-    def _existing(self, serving: ModelServing, memory: Memory, decided: Plan) -> Existing:
-        caches, layout = self._caches, decided.layout
-        groups = (
-            None if decided.whole else [names.group_name(serving.name, n) for n in layout.groups]
-        )
-        entries = (
-            None
-            if decided.whole
-            else [names.pod_name(serving.name, s) for s, _ in layout.replicas()]
-        )
-        revisions = caches.owned(kinds.CONTROLLER_REVISION, serving)
-        services = caches.owned(kinds.SERVICE, serving, entries)
-        pod_groups = caches.owned(kinds.POD_GROUP, serving, groups)
-        if sent := memory.deletions_sent:
-            # What is not in this plan is not busy, and so has no deletion on its way.
-            cached: list[Object] = [
-                *decided.pods.values(),
-                *revisions.values(),
-                *services.values(),
-                *pod_groups.values(),
-            ]
-            sent &= {(obj.uid, force) for obj in cached for force in (False, True)}
+    def _existing(self, serving: ModelServing, decided: Plan) -> Existing:
+        caches, layout, groups, entries = self._caches, decided.layout, None, None
+        if not decided.whole:
+            ordinals = (n for n, group in layout.groups.items() if not group.excerpt_of)
+            groups = [names.group_name(serving.name, ordinal) for ordinal in ordinals]
+            entries = [names.pod_name(serving.name, entry) for entry, _ in layout.replicas()]
+
+        def staying(kind: kinds.Kind[T], among: list[str] | None = None) -> dict[str, T]:
+            owned = caches.owned(kind, serving, among)
+            return {name: obj for name, obj in owned.items() if not caches.deletion_sent(obj)}
+
         return Existing(
-            {name: obj for name, obj in revisions.items() if (obj.uid, False) not in sent},
-            {name: obj for name, obj in services.items() if (obj.uid, False) not in sent},
-            {name: obj for name, obj in pod_groups.items() if (obj.uid, False) not in sent}
-            if caches.pod_groups.served
-            else None,
+            staying(kinds.CONTROLLER_REVISION) if decided.whole else {},
+            staying(kinds.SERVICE, entries),
+            staying(kinds.POD_GROUP, groups) if caches.pod_groups.served else None,
             sub_groups=caches.pod_groups.definition.has_field("spec", "subGroupPolicy"),
         )
 

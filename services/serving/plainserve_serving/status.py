@@ -13,7 +13,7 @@ from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import whole_seconds
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
-from plainserve.api.reasons import WAITS, Reason
+from plainserve.api.reasons import Reason
 from plainserve.api.status import (
     AVAILABLE,
     PROGRESSING,
@@ -31,7 +31,7 @@ from plainserve.api.status import (
     set_conditions,
 )
 from plainserve_serving.census import Census, Groups
-from plainserve_serving.failures.choice import rank
+from plainserve_serving.failures.culprits import Culprits
 from plainserve_serving.planner import rolling
 from plainserve_serving.planner.context import Context
 from plainserve_serving.planner.layout import Layout, observe
@@ -41,9 +41,7 @@ _LISTED_GROUPS = 10
 
 @dataclass(frozen=True, slots=True)
 class Troubles:
-    by_slot: Mapping[Slot, Failure]
-    pods: Mapping[Slot, Pod]
-    """At least those of these slots."""
+    culprits: Culprits
     refusal: Failure | None = None
     """The server refuses the new revision's pods, so that the update has not begun."""
     invalid: str = ""
@@ -159,15 +157,14 @@ class _Summary:
         self._serving, self._layout, self._census = serving, layout, census
         self._context, self._spec, self._troubles = context, context.spec, troubles
         self._unready = census[Groups.MEMBERS] - census[Groups.READY]
-        self._ranked = rank(troubles.by_slot, troubles.pods, list(self._spec.roles))
-        self._failed = [slot for slot, failure in self._ranked if failure.reason not in WAITS]
+        self._culprits = troubles.culprits
+        self._first_by_role = self._culprits.first_by_role()
+        self._first = min(self._first_by_role.values(), default=None)
         self._standby = self._is_standby()
         self._serves = not self._standby and census[Groups.SERVING] > 0
         stored = serving.status.condition(AVAILABLE)
         parsed = message.parse(stored.message) if stored and not troubles.confirmed else None
-        same = (
-            parsed is not None and bool(self._ranked) and self._ranked[0][1].message == parsed.text
-        )
+        same = parsed and self._first and self._first.failure.message == parsed.text
         self._recalled = parsed if same else None
 
     def status(self) -> ServingStatus:
@@ -237,11 +234,11 @@ class _Summary:
         if self._troubles.invalid:
             return _invalid_info(self._serving, self._troubles.invalid, self._context.now)
         # While the update is refused, what the old revision suffers is beside the point.
-        slot, failure = self._ranked[0] if self._ranked else (None, None)
+        slot, failure = (self._first.slot, self._first.failure) if self._first else (None, None)
         failure = self._troubles.refusal or failure
         if failure is None:
             return None
-        affected = len({slot.group for slot, _ in self._ranked})
+        affected = len(self._culprits.affected_groups)
         if self._recalled:
             affected = max(affected, min(self._recalled.groups_affected, self._unready))
         groups = self._census[Groups.MEMBERS] if self._troubles.refusal is None else 0
@@ -263,7 +260,7 @@ class _Summary:
         )
 
     def _failed_copies(self) -> int:
-        failed = len({slot.group for slot in self._failed})
+        failed = len(self._culprits.failed_groups)
         stored = self._serving.status.model_status
         if self._recalled and stored and stored.copies:
             return max(failed, min(stored.copies.failed_copies, self._unready))
@@ -272,7 +269,7 @@ class _Summary:
     def _transition(self, available: bool) -> Transition:
         if self._troubles.invalid:
             return Transition.INVALID_SPEC
-        if self._failed or self._troubles.refusal:
+        if self._culprits.failed_groups or self._troubles.refusal:
             return Transition.BLOCKED_BY_FAILED_LOAD
         return Transition.UP_TO_DATE if available else Transition.IN_PROGRESS
 
@@ -298,8 +295,7 @@ class _Summary:
         return States(active, target)
 
     def _state(self, revisions: set[str], *, refused: bool) -> ModelState:
-        failed = filter(None, map(self._layout.replica, self._failed))
-        if refused or any(replica.revision in revisions for replica in failed):
+        if refused or not revisions.isdisjoint(self._culprits.failed_revisions):
             return ModelState.FAILED_TO_LOAD
         sorts = [sort for sort, _ in self._census.replicas() if sort.revision in revisions]
         if sorts and all(sort.ready for sort in sorts):
@@ -310,7 +306,7 @@ class _Summary:
         counts = {sort: count for sort, count in self._census.replicas() if sort.role == role}
         ready = {sort: count for sort, count in counts.items() if sort.ready}
         stored = self._serving.status.components.get(role, Component())
-        reason = next((failure.reason for slot, failure in self._ranked if slot.role == role), "")
+        reason = first.failure.reason if (first := self._first_by_role.get(role)) else ""
         if self._recalled and ready != counts:
             reason = stored.reason or reason
         latest = max(

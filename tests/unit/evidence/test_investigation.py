@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from plainserve.api import labels
 from plainserve.api.failure import EvidenceSource
 from plainserve.api.meta import ObjectMeta
 from plainserve.api.pod import Pod, Terminated
@@ -16,6 +17,7 @@ from plainserve_extractor.classifier import classify
 from plainserve_extractor.evidence.finding import Finding
 from plainserve_extractor.evidence.log_run import of_run
 from plainserve_extractor.investigation import PodEvent, conclude
+from plainserve_extractor.reading import Outcome
 from plainserve_extractor.tracker import Tracker
 from plainserve_extractor.waiting_rules import Thresholds
 
@@ -83,9 +85,9 @@ async def test_a_run_that_ends_while_the_one_before_is_read_is_read_too(monkeypa
     async def investigate(_, case):
         if case.verdict.since == END:
             tracker.on_pod(None, crashed(1, finished=END + timedelta(seconds=1)))
-            return investigator.Outcome(None, {})
+            return Outcome(None, {})
         explained.set()
-        return investigator.Outcome(conclude(case.verdict, OOM, []), {})
+        return Outcome(conclude(case.verdict, OOM, []), {})
 
     monkeypatch.setattr(investigator, "investigate", investigate)
     tracker, explained = Tracker(Thresholds(), object()), asyncio.Event()
@@ -101,3 +103,19 @@ async def test_the_reason_is_published_before_anything_is_read():
     tracker.on_pod(None, crashed(1))
     (failure,) = tracker.failures()
     assert (failure.reason, failure.evidence_pending) == ("ContainerCrashed", True)
+
+
+async def test_unexplained_failures_are_read_first_and_models_take_turns(monkeypatch):
+    async def investigate(_, case):
+        read.put_nowait(case.pod.name)
+        return Outcome(None, {})
+
+    monkeypatch.setattr(investigator, "investigate", investigate)
+    tracker, read = Tracker(Thresholds(), object()), asyncio.Queue()
+    told = "torch.OutOfMemoryError: CUDA out of memory."
+    for name, message in [("told-0", told), ("a-10", ""), ("a-2", ""), ("a-3", ""), ("b-0", "")]:
+        metadata = ObjectMeta(name, uid=name, labels={labels.SERVING_NAME: name.split("-")[0]})
+        tracker.on_pod(None, msgspec.structs.replace(crashed(1, message), metadata=metadata))
+    reading = asyncio.create_task(tracker.investigator.run())
+    assert [await read.get() for _ in range(5)] == ["a-2", "b-0", "a-3", "a-10", "told-0"]
+    reading.cancel()

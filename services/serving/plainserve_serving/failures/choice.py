@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from typing import TypeAlias
 
 from plainserve.api.failure import Failure
 from plainserve.api.meta import EPOCH
@@ -10,6 +11,8 @@ from plainserve.api.pod import Pod
 from plainserve.api.reasons import CRASHES, WAITS, Reason
 
 _TERMINATIONS = CRASHES | {Reason.TERMINATED}
+
+Precedence: TypeAlias = tuple[bool, int, int, str, int]
 
 
 def rank(
@@ -21,13 +24,13 @@ def rank(
         failures.items(), key=lambda item: _blame(item[0], item[1], pods.get(item[0]))
     ):
         culprits.setdefault(slot[:3], (slot, failure))
+    return sorted(culprits.values(), key=lambda item: precedence(item[0], item[1], roles))
 
-    def order(item: tuple[Slot, Failure]) -> tuple[bool, int, int, str, int]:
-        slot, failure = item
-        position = roles.index(slot.role) if slot.role in roles else len(roles)
-        return _is_weak(failure), slot.group, position, slot.role, slot.replica
 
-    return sorted(culprits.values(), key=order)
+def precedence(slot: Slot, failure: Failure, roles: Sequence[str]) -> Precedence:
+    """Among the culprits of several role replicas, the lowest is shown."""
+    position = roles.index(slot.role) if slot.role in roles else len(roles)
+    return _is_weak(failure), slot.group, position, slot.role, slot.replica
 
 
 def _blame(slot: Slot, failure: Failure, pod: Pod | None) -> tuple[bool, int, bool, datetime, int]:

@@ -60,16 +60,10 @@ def expire(
     pods: Mapping[Slot, Pod],
     *,
     streaming: bool,
-    whole: bool = True,
 ) -> dict[Slot, Failure]:
-    """Drops what our own view of the pods shows to be over.
-
-    Unless the layout is `whole`, the failures of other groups stay.
-    """
+    """Drops what our own view of the pods shows to be over."""
 
     def stands(slot: Slot, failure: Failure) -> bool:
-        if not whole and slot.group not in layout.groups:
-            return True
         replica = layout.replica(slot)
         if (
             replica is None

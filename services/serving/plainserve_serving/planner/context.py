@@ -81,14 +81,18 @@ class Context:
             and (current is None or current.hash != replica.role_hash)
         )
 
-    def group_unit(self, group: Group) -> Unit:
+    def readiness(self, group: Group, ready: Counter[str]) -> tuple[bool, bool]:
+        """Whether a group with so many ready replicas of each role is ready, and can serve."""
         wanted = +Counter(self.wanted_roles(group))
+        complete = ready == wanted and len(group.replicas) == wanted.total()
+        return complete and not group.condemned, bool(wanted) and all(map(ready.get, wanted))
+
+    def group_unit(self, group: Group) -> Unit:
         ready = Counter(role for (role, _), replica in group.replicas.items() if replica.ready)
         replicas = group.replicas.values()
         return Unit(
             group.ordinal,
-            ready=ready == wanted and len(replicas) == wanted.total() and not group.condemned,
-            serving=bool(wanted) and all(ready[role] for role in wanted),
+            *self.readiness(group, ready),
             outdated=self.is_outdated(group),
             abandoned=any(self.is_abandoned(role, r) for (role, _), r in group.replicas.items())
             # A role that has only just been scaled up from zero does not make it down.

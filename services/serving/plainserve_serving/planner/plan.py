@@ -28,7 +28,7 @@ class Plan:
     previous: Layout
     pods: Mapping[Slot, Pod]
     whole: bool
-    """False if the layouts and pods are those of some groups only."""
+    """False if the layouts and pods are those of some groups, or excerpts, only."""
     layout: Layout
     context: Context
     """With the current revision as it is after this plan."""
@@ -37,6 +37,8 @@ class Plan:
     recreations: int
     culprits: list[Pod]
     """The pods for whose state this plan begins a recovery."""
+    alarms: Mapping[Slot, datetime]
+    """When these slots need another plan, even if nothing else changes."""
     wake_at: datetime | None
     """When the plan will change even if nothing else does."""
 
@@ -88,11 +90,10 @@ def _plan_groups(
 ) -> Plan:
     outcome = recovery.Outcome()
     for group in layout.members():
-        if context.hold is not Hold.ALL_BUT_RECOVERY:
+        if context.hold is not Hold.ALL_BUT_RECOVERY and not group.excerpt_of:
             scaling.scale_roles(group, context)
         recovery.recover(group, context, outcome)
-    if _drop_departed(layout):
-        outcome.wake_at.append(context.now)  # no pod event will tell of the room that it left
+    made_room = _drop_departed(layout)
     create = [order for group in layout.members() for order in _orders(group, context, outcome)]
     delete = [
         d for group in layout.groups.values() for d in _deletions(group, context.now, outcome)
@@ -107,7 +108,9 @@ def _plan_groups(
         delete=delete,
         recreations=outcome.recreations,
         culprits=outcome.culprits,
-        wake_at=min(outcome.wake_at, default=None),
+        alarms=outcome.alarms,
+        # No pod event will tell of the room that a departed group has left.
+        wake_at=context.now if made_room else min(outcome.alarms.values(), default=None),
     )
 
 
@@ -122,7 +125,10 @@ def _drop_departed(layout: Layout) -> bool:
 
 def scale_target(group: Group, context: Context) -> Slot | None:
     """The one pod that stands for its group in the scale selector."""
+    group = group.excerpt_of or group
     for role in context.wanted_roles(group):
+        if (role, 0) in group.replicas:
+            return Slot(group.ordinal, role, 0, 0)
         if replicas := group.of_role(role):
             return Slot(group.ordinal, role, min(replicas), 0)
     return None
@@ -140,7 +146,7 @@ def _orders(group: Group, context: Context, outcome: recovery.Outcome) -> Iterat
         if key in blocked or template is None:
             continue
         if replica.not_before is not None and replica.not_before > context.now:
-            outcome.wake_at.append(replica.not_before)
+            outcome.wake(Slot(group.ordinal, *key, 0), replica.not_before)
             continue
         for position in range(replica.size):
             if position not in replica.pods:
@@ -149,7 +155,7 @@ def _orders(group: Group, context: Context, outcome: recovery.Outcome) -> Iterat
 
 
 def _deletions(group: Group, now: datetime, outcome: recovery.Outcome) -> Iterator[Deletion]:
-    for pod in group.condemned.values():
+    for slot, pod in group.condemned.items():
         deadline = pod.metadata.deletion_timestamp
         if deadline is None:
             yield Deletion(pod)
@@ -157,7 +163,7 @@ def _deletions(group: Group, now: datetime, outcome: recovery.Outcome) -> Iterat
             if deadline + _STUCK_AFTER <= now:
                 yield Deletion(pod, force=True)
             else:
-                outcome.wake_at.append(deadline + _STUCK_AFTER)
+                outcome.wake(slot, deadline + _STUCK_AFTER)
 
 
 def _has_no_kubelet(pod: Pod) -> bool:

@@ -28,7 +28,10 @@ _STABLE_AFTER = timedelta(minutes=10)
 class Outcome:
     recreations: int = 0
     culprits: list[Pod] = field(default_factory=list)
-    wake_at: list[datetime] = field(default_factory=list)
+    alarms: dict[Slot, datetime] = field(default_factory=dict)
+
+    def wake(self, slot: Slot, at: datetime) -> None:
+        self.alarms[slot] = min(at, self.alarms.get(slot, at))
 
 
 def recover(group: Group, context: Context, outcome: Outcome) -> None:
@@ -105,7 +108,9 @@ def _due_now(group: Group, key: ReplicaKey, context: Context, outcome: Outcome) 
     if not all(has_evidence for _, has_evidence in troubled.values()):
         earliest = max(earliest, noticed + EVIDENCE_WAIT)
     times = {position: max(due, earliest) for position, (due, _) in troubled.items()}
-    outcome.wake_at += [time for time in times.values() if time > context.now]
+    for position, time in times.items():
+        if time > context.now:
+            outcome.wake(Slot(group.ordinal, *key, position), time)
     return [position for position, time in times.items() if time <= context.now]
 
 

@@ -109,7 +109,8 @@ def _pod_groups(
         name = names.group_name(owner.name, group.ordinal)
         stored = (existing.pod_groups or {}).get(name)
         # A rebuilt group needs a new PodGroup, or Volcano would take it for admitted already.
-        if group.draining:
+        # The PodGroup of an excerpt is not among the existing ones, and stays as it is.
+        if group.draining or group.excerpt_of:
             continue
         roles = plan.context.wanted_roles(group)
         key = group.revision, *roles.items()

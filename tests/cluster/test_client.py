@@ -1,0 +1,87 @@
+"""Proxies, the guard on writes, and Events, against a real API server."""
+
+import asyncio
+import contextlib
+from urllib.parse import urlsplit
+
+import pytest
+
+from plainserve.api import kinds
+from plainserve.api.meta import Object, ObjectMeta
+from plainserve.api.status import Condition
+from plainserve.kube import events
+from plainserve.kube.client import Client
+from plainserve.kube.connection import Connection
+from plainserve.kube.errors import KubeError
+from plainserve.kube.lull import Lull
+from plainserve_cli.demo.processes import wait_until
+from tests.support.models import NAMESPACE, new_namespace
+
+
+@pytest.fixture
+async def connect(plane, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(plane.kubeconfig))
+    for name in ("KUBERNETES_SERVICE_HOST", "https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def connect():
+            connection = await Connection.open("test")
+            stack.push_async_callback(connection.close)
+            return Client(connection)
+
+        yield connect
+
+
+@pytest.mark.parametrize(
+    ("scheme", "no_proxy", "used"),
+    [("http://", "", 1), ("", "other", 1), ("http://", "127.0.0.1", 0)],
+)
+async def test_the_proxy_variables_are_followed(
+    plane, connect, monkeypatch, scheme, no_proxy, used
+):
+    asked = []
+
+    async def refuse(reader, writer):
+        asked.append((await reader.readline()).decode().split()[:2])
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1") as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", f"{scheme}127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        monkeypatch.setenv("NO_PROXY", no_proxy)
+        with pytest.raises(KubeError) if used else contextlib.nullcontext():
+            await (await connect()).get(NAMESPACE, "", "default")
+    assert asked[:1] == [["CONNECT", urlsplit(plane.cluster.url).netloc]] * used
+
+
+async def test_a_netrc_file_does_not_displace_the_token(connect, monkeypatch, tmp_path):
+    (tmp_path / "netrc").write_text("default login someone password something\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    assert (await (await connect()).get(NAMESPACE, "", "default")).name == "default"
+
+
+async def test_a_write_is_dropped_if_leadership_ends_while_it_waits_for_a_socket(plane, connect):
+    client, answers = await connect(), iter([True])
+    client.connection.may_write = lambda: next(answers, False)
+    with pytest.raises(KubeError):
+        await client.create(NAMESPACE, NAMESPACE.manifest({"name": "too-late"}))
+    assert plane.cluster.get(NAMESPACE, "", "too-late") is None
+
+
+async def test_a_warning_comes_first_and_is_not_crowded_out(plane, connect, monkeypatch):
+    monkeypatch.setattr(events, "_BACKLOG", 3)
+    namespace = new_namespace(plane.cluster)
+    subject = Object(ObjectMeta("m", namespace, "uid"))
+    recorder = events.EventRecorder(await connect(), Lull(), kinds.MODEL_SERVING, "test")
+    for number in range(5):
+        recorder.normal(subject, "RoleRunning", str(number))
+    recorder.failure_shown(subject, None, Condition("Available", "False", "OOMKilled", "pod: why"))
+    running = asyncio.create_task(recorder.run())
+
+    def written():
+        items = plane.cluster.request("GET", kinds.EVENT.path(namespace))["items"]
+        items.sort(key=lambda event: int(event["metadata"]["resourceVersion"]))
+        return len(items) >= 4 and [event["message"] for event in items]
+
+    assert await asyncio.to_thread(wait_until, written, "the Events") == ["pod: why", "0", "1", "2"]
+    running.cancel()

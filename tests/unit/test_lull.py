@@ -1,0 +1,88 @@
+"""What waits in a storm, and what does not."""
+
+import asyncio
+
+import pytest
+
+from plainserve.kube import lull as lulls
+from plainserve.kube.lull import PATIENCE_SECONDS, Lull
+from plainserve_serving.deferrals import Deferrals
+
+A, B = ("ns", "a"), ("ns", "b")
+
+
+class Clock:
+    now = 0.0
+
+    def __call__(self):
+        return self.now
+
+
+@pytest.fixture
+def lull():
+    return Lull(Clock())
+
+
+def storm(lull, seconds):
+    for _ in range(seconds * 20):
+        lull.clock.now += 0.05
+        lull.disturb()
+
+
+@pytest.mark.parametrize(
+    ("burst", "pause", "quiet"),
+    [(0, 0.05, False), (0, 0.11, True), (3, 0.4, False), (3, 0.6, True)],
+)
+def test_a_long_burst_needs_a_longer_pause(lull, burst, pause, quiet):
+    lull.disturb()
+    storm(lull, burst)
+    lull.clock.now += pause
+    assert lull.quiet is quiet
+
+
+def test_in_a_storm_only_repeated_counts_wait(lull):
+    deferrals = Deferrals(lull, lambda _: None)
+    assert not deferrals.puts_off(A, urgent=True)
+    storm(lull, 1)
+    assert deferrals.puts_off(A, urgent=False)
+    assert not deferrals.puts_off(B, urgent=False), "a bystander had to wait"
+    assert not deferrals.puts_off(A, urgent=True)
+    lull.clock.now += 1
+    assert not deferrals.puts_off(A, urgent=False)
+
+
+@pytest.mark.parametrize("pauses", [True, False])
+async def test_what_waits_gets_one_turn_in_a_pause_or_after_its_patience(lull, monkeypatch, pauses):
+    monkeypatch.setattr(lulls, "TRICKLE_SECONDS", 0)
+    turns = asyncio.Queue()
+    deferrals = Deferrals(lull, turns.put_nowait)
+    for key in (A, B):
+        deferrals.puts_off(key, urgent=True)
+        assert deferrals.puts_off(key, urgent=False)
+    if pauses:
+        lull.clock.now += 1
+    else:
+        storm(lull, PATIENCE_SECONDS + 1)
+    running = asyncio.create_task(deferrals.run())
+    assert [await turns.get(), await turns.get()] == [A, B]
+    running.cancel()
+    storm(lull, 1)
+    assert not deferrals.puts_off(A, urgent=False)
+    deferrals.reconciled(A)
+    assert deferrals.puts_off(A, urgent=False)
+
+
+async def test_turns_that_write_nothing_do_not_block_the_rest(lull):
+    keys = [("ns", str(number)) for number in range(20)]
+    turns = asyncio.Queue()
+    deferrals = Deferrals(lull, turns.put_nowait)
+    for key in keys:
+        deferrals.puts_off(key, urgent=True)
+        deferrals.puts_off(key, urgent=False)
+    lull.clock.now += 1
+    running = asyncio.create_task(deferrals.run())
+    for key in keys:
+        assert await turns.get() == key
+        assert turns.qsize() < len(keys) // 2
+        deferrals.reconciled(key)
+    running.cancel()
