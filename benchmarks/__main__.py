@@ -43,7 +43,7 @@ def _line(row: Row) -> tuple[str, bool]:
 
 
 def _columns(*cells: str) -> str:
-    return "{:<46}{:>11}  {:<15}{:>9}  {:<8}{}".format(*cells)
+    return "{:<50}{:>11}  {:<15}{:>9}  {:<8}{}".format(*cells)
 
 
 async def _measure(plane: ControlPlane, services: Services, chosen: list[Measure]) -> bool:

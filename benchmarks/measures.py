@@ -212,6 +212,7 @@ async def _idle(rig: Rig) -> AsyncIterator[Row]:
 
 async def soak(rig: Rig, minutes: float) -> AsyncIterator[Row]:
     """Flat means that the last fifth of the run is within 5% of the second."""
+    await _restart(rig)  # memory that a larger fleet has freed would hide a leak
     services, deadline = rig.services.all, time.monotonic() + minutes * 60
     memory: dict[str, list[float]] = {name: [] for name in services}
     series: list[float] = []

@@ -1,7 +1,9 @@
-"""Proxies, the guard on writes, and Events, against a real API server."""
+"""Proxies, credentials, the guard on writes, and Events, against a real API server."""
 
 import asyncio
+import base64
 import contextlib
+import json
 from urllib.parse import urlsplit
 
 import pytest
@@ -15,6 +17,7 @@ from plainserve.kube.connection import Connection
 from plainserve.kube.errors import KubeError
 from plainserve.kube.lull import Lull
 from plainserve_cli.demo.processes import wait_until
+from plainserve_cli.demo.services import Service
 from tests.support.models import NAMESPACE, new_namespace
 
 
@@ -85,3 +88,36 @@ async def test_a_warning_comes_first_and_is_not_crowded_out(plane, connect, monk
 
     assert await asyncio.to_thread(wait_until, written, "the Events") == ["pod: why", "0", "1", "2"]
     running.cancel()
+
+
+async def test_a_proxys_password_is_sent_but_never_shown(connect, monkeypatch):
+    heads = []
+
+    async def refuse(reader, writer):
+        heads.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(b"HTTP/1.1 503 Service Unavailable\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1") as proxy:
+        port = proxy.sockets[0].getsockname()[1]
+        monkeypatch.setenv("HTTPS_PROXY", f"http://user:planted@127.0.0.1:{port}")
+        with pytest.raises(KubeError, match="503") as raised:
+            await (await connect()).get(NAMESPACE, "", "default")
+    assert base64.b64encode(b"user:planted") in heads[0]
+    assert "planted" not in str(raised.value)
+
+
+def test_a_service_runs_a_credential_plugin_that_opens_its_own_output(plane, tmp_path):
+    config = json.loads(plane.kubeconfig.read_text())
+    version = "client.authentication.k8s.io/v1beta1"
+    answer = {"apiVersion": version, "kind": "ExecCredential", "status": config["users"][0]["user"]}
+    script = 'set -e; echo signing in >/dev/stderr; echo "$0" >/dev/stdout'
+    plugin = {"apiVersion": version, "command": "sh", "args": ["-c", script, json.dumps(answer)]}
+    config["users"][0]["user"] = {"exec": plugin}
+    (tmp_path / "kubeconfig").write_text(json.dumps(config))
+    service = Service("extractor", tmp_path / "kubeconfig", tmp_path, ["--namespace=default"])
+    service.start()
+    try:
+        service.wait_ready()
+    finally:
+        assert service.stop() == 0

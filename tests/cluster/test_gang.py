@@ -90,14 +90,13 @@ def test_a_pod_group_describes_its_gang_and_follows_the_spec(stack):
 
 
 def test_pod_groups_come_and_go_with_their_groups(stack):
-    model = stack.create(
-        serving("many", replicas=2, schedulerName="volcano", recoveryPolicy="ServingGroupRecreate")
-    )
+    spec = {"replicas": 2, "schedulerName": "volcano", "recoveryPolicy": "ServingGroupRecreate"}
+    model = stack.create(serving("many", role("any", replicas=2), **spec))
     model.wait_ready()
     first, second = pod_group(stack, "many-0"), pod_group(stack, "many-1")
     stack.delete(kinds.POD_GROUP, "many-1")
     pod_group(stack, "many-1", lambda found: uid(found) != uid(second))
-    stack.delete(kinds.POD, "many-0-leader-0-0", gracePeriodSeconds=0)
+    stack.delete(kinds.POD, "many-0-any-0-0", gracePeriodSeconds=0)
     pod_group(stack, "many-0", lambda found: uid(found) != uid(first))
     model.set("replicas", 1)
     wait_until(

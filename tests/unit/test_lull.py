@@ -67,8 +67,8 @@ async def test_what_waits_gets_one_turn_in_a_pause_or_after_its_patience(lull, m
     assert [await turns.get(), await turns.get()] == [A, B]
     running.cancel()
     storm(lull, 1)
-    assert not deferrals.puts_off(A, urgent=False)
-    deferrals.reconciled(A)
+    with deferrals.reconciling(A):
+        assert not deferrals.puts_off(A, urgent=False)
     assert deferrals.puts_off(A, urgent=False)
 
 
@@ -84,5 +84,21 @@ async def test_turns_that_write_nothing_do_not_block_the_rest(lull):
     for key in keys:
         assert await turns.get() == key
         assert turns.qsize() < len(keys) // 2
-        deferrals.reconciled(key)
+        with deferrals.reconciling(key):
+            deferrals.unchanged(key)
     running.cancel()
+
+
+async def test_a_turn_that_comes_late_in_a_reconcile_is_kept_for_the_next(lull):
+    turns = asyncio.Queue()
+    deferrals = Deferrals(lull, turns.put_nowait)
+    deferrals.puts_off(A, urgent=True)
+    running = asyncio.create_task(deferrals.run())
+    with deferrals.reconciling(A):
+        assert deferrals.puts_off(A, urgent=False)
+        lull.clock.now += 1
+        await turns.get()
+    running.cancel()
+    deferrals.puts_off(B, urgent=True)
+    with deferrals.reconciling(A):
+        assert [deferrals.puts_off(A, urgent=False) for _ in range(2)] == [False, False]

@@ -147,3 +147,22 @@ def test_an_excerpt_leaves_the_pod_group_and_the_scale_target_alone():
     support = plan_support(OWNER, decided, Existing({}, {}, {}), {})
     assert len(decided.pods) == 1
     assert (support.gang, support.create, support.change, support.remove) == (True, [], [], [])
+
+
+def test_a_group_that_has_served_for_long_starts_its_back_off_anew():
+    manifest = serving("m", role("a"), role("b"), recoveryPolicy="ServingGroupRecreate")
+    world = World(manifest)
+    ours = Serving(world, manifest)
+    world.execute(ours.reconcile())
+    world.tend()
+    world.deliver()
+    ours.reconcile()
+    for _, replica in ours.memory.layout.replicas():
+        replica.attempts = 5
+    world.seconds += 24 * 3600
+    first = min(world.pods)
+    world.remove(first)
+    world.deliver()
+    failure = Failure("PodEvicted", "", "m-0-a-0-0", workload_uid=OWNER.uid)
+    ours.reconcile([Report(failure)])
+    assert [replica.attempts for _, replica in ours.memory.layout.replicas()] == [1, 1]

@@ -13,6 +13,7 @@ from prometheus_client import Counter
 
 from plainserve.api.kinds import Kind
 from plainserve.api.meta import Json, Object
+from plainserve.api.redaction.redact import clean
 from plainserve.kube.connection import Connection
 from plainserve.kube.errors import ApiError, UnreachableError
 
@@ -77,7 +78,7 @@ class Client:
                 yield response.content
         except (aiohttp.ClientError, OSError) as error:
             REQUESTS.labels(method, _resource(path), "error").inc()
-            detail = " ".join(str(error).split()) or "timed out"
+            detail = clean(str(error)) or "timed out"  # it may quote a proxy's password
             raise UnreachableError(
                 f"cannot reach the cluster at {self.connection.host}: {detail}"
             ) from error

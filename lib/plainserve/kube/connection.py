@@ -8,7 +8,7 @@ import asyncio
 import logging
 import os
 import urllib.request
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlencode, urlsplit
@@ -40,6 +40,13 @@ def _proxy_from_environment(host: str) -> str | None:
         return None
     proxy = urllib.request.getproxies().get(url.scheme)
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+async def _with_pipes(loading: Coroutine[Any, Any, Any]) -> Any:
+    """uvloop would give a credential plugin sockets, so that it could not open /dev/stderr."""
+    if isinstance(asyncio.get_running_loop(), asyncio.BaseEventLoop):
+        return await loading
+    return await asyncio.to_thread(asyncio.run, loading)
 
 
 class Connection:
@@ -79,7 +86,7 @@ class Connection:
             except config.ConfigException as error:
                 log.debug("no in-cluster configuration", extra={"error": str(error)})
         try:
-            loader = await config.load_kube_config(path, context, configuration, False)
+            loader = await _with_pipes(config.load_kube_config(path, context, configuration, False))
             return cls(configuration, user_agent, loader)
         except Exception as error:  # a malformed file raises anything from TypeError to SSLError
             detail = " ".join(str(error).split())
@@ -142,7 +149,7 @@ class Connection:
             return
         self._refreshed = now
         try:
-            await self._loader.load_and_set(self._configuration)
+            await _with_pipes(self._loader.load_and_set(self._configuration))
         except Exception as error:  # the old token may still work
             log.warning("cannot refresh credentials", extra={"error": str(error)})
 

@@ -94,7 +94,8 @@ class EventRecorder:
 
     async def run(self) -> None:
         while await self._has_backlog.wait():
-            await self._lull.wait(self._first_backlog()[0].queued_at)
+            first = self._first_backlog()[0]
+            await self._lull.wait(first.queued_at, trickle=first.kind == "Normal")
             event = self._first_backlog().popleft()
             if not any(self._backlogs.values()):
                 self._has_backlog.clear()

@@ -32,10 +32,10 @@ class Lull:
     def quiet(self) -> bool:
         return self.clock() >= self._quiet_from
 
-    async def wait(self, since: float) -> None:
+    async def wait(self, since: float, *, trickle: bool = True) -> None:
         """Returns when it is the turn of work that has waited since that time of our clock."""
         while not self.quiet:
             if self.clock() - since >= PATIENCE_SECONDS:
-                await asyncio.sleep(TRICKLE_SECONDS)
+                await asyncio.sleep(TRICKLE_SECONDS if trickle else 0)
                 return
             await asyncio.sleep(self._quiet_from - self.clock())

@@ -30,10 +30,9 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
     servicer = rpc.Booster(caches, summaries, controller.add)
 
     async def term() -> None:
-        reconciler = Reconciler(client, caches, summaries, events, images)
+        reconciler = Reconciler(client, caches, summaries, events, lull, images)
 
         async def reconcile(key: Key) -> float | None:
-            lull.disturb()
             left_alone = take_over.leaves_alone(key, foreign=caches.has_foreign_child(key))
             return None if left_alone else await reconciler.reconcile(key)
 

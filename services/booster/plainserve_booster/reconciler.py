@@ -19,6 +19,7 @@ from plainserve.api.text import one_line, sentence
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError
 from plainserve.kube.events import EventRecorder
+from plainserve.kube.lull import Lull
 from plainserve_booster import drift, status
 from plainserve_booster.caches import Caches
 from plainserve_booster.conversion.children import Children, children_of
@@ -54,12 +55,14 @@ class Reconciler:
         caches: Caches,
         summaries: Summaries,
         events: EventRecorder,
+        lull: Lull,
         images: Images,
     ) -> None:
         self._client = client
         self._caches = caches
         self._summaries = summaries
         self._events = events
+        self._lull = lull
         self._images = images
         self._converted: dict[Key, _Converted] = {}
 
@@ -75,6 +78,7 @@ class Reconciler:
         observed, provisional_for = self._observe(booster, converted)
         wanted = self._caches.definition.as_stored(status.summarise(booster, observed, utc_now()))
         if wanted != booster.status:
+            self._lull.disturb()
             written = await self._client.replace_status(kinds.MODEL_BOOSTER, booster, wanted)
             self._caches.boosters.store.remember_write(written)
             if active := wanted.condition(ACTIVE):

@@ -1,6 +1,7 @@
 """Decides when each failure's log and Events are read, within limits on concurrency and rate."""
 
 import asyncio
+import itertools
 import logging
 from collections.abc import Callable
 
@@ -60,7 +61,7 @@ class _Turns:
 
 class Investigator:
     """A failure whose cause the pod has told already can wait: it comes after the others, and
-    while failures keep coming, only one reader takes such."""
+    while failures keep coming, it gets only every other turn of one reader."""
 
     def __init__(self, client: Client, on_result: Callable[[Case, Verdict | None], None]) -> None:
         self._client = client
@@ -84,19 +85,19 @@ class Investigator:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as readers:
             for number in range(_READERS):
-                readers.create_task(self._read(tireless=number == 0))
+                readers.create_task(self._read([False, number == 0]))
 
-    async def _read(self, *, tireless: bool) -> None:
-        while True:
-            if self._unexplained:
+    async def _read(self, turns_of_explained: list[bool]) -> None:
+        for their_turn in itertools.cycle(turns_of_explained):
+            if self._explained and (their_turn or (self._lull.quiet and not self._unexplained)):
+                await self._investigate(self._explained.take())
+            elif self._unexplained:
                 await self._investigate(self._unexplained.take())
             elif not self._explained:
                 self._has_cases.clear()
                 await self._has_cases.wait()
                 await asyncio.sleep(_SETTLE_SECONDS)
                 continue
-            elif tireless or self._lull.quiet:
-                await self._investigate(self._explained.take())
             await asyncio.sleep(_PAUSE_SECONDS)
 
     async def _investigate(self, case: Case) -> None:

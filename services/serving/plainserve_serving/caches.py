@@ -114,9 +114,10 @@ class Caches:
 
         def on_pod_group(old: Object | None, new: Object | None) -> None:
             # Volcano keeps rewriting their status, so they too count only for their own group.
+            # A slot of no role stands for all of it.
             for key, name in {(_serving_key(group), group.name) for group in (old, new) if group}:
                 slot = names.slot_of(key[1], f"{name}-any-0-0")
-                in_slot(key, slot, 0) if slot else anything(key)
+                in_slot(key, slot._replace(role=""), 0) if slot else anything(key)
 
         self.servings.store.on_change(on_serving)
         self.pods.store.on_change(on_pod)

@@ -4,8 +4,9 @@ In a storm each model would otherwise be written once per pod.
 """
 
 import asyncio
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from prometheus_client import Gauge
 
@@ -46,11 +47,16 @@ class Deferrals:
     def unchanged(self, key: Key) -> None:
         self._waiting.pop(key, None)
 
-    def reconciled(self, key: Key) -> None:
-        """However that ended, a turn that the key had is over."""
-        if key in self._released:
-            self._released.remove(key)
-            self._changed.set()
+    @contextlib.contextmanager
+    def reconciling(self, key: Key) -> Iterator[None]:
+        """A turn ends with the first reconcile that begins in it, however that ends."""
+        has_turn = key in self._released
+        try:
+            yield
+        finally:
+            if has_turn:
+                self._released.remove(key)
+                self._changed.set()
 
     def forget(self, key: Key) -> None:
         self._waiting.pop(key, None)

@@ -5,6 +5,7 @@ import asyncio
 
 from plainserve.api import kinds
 from plainserve.api.foreign.kinds import FOREIGN_KINDS
+from plainserve.api.meta import Key
 from plainserve.kube.client import Client
 from plainserve.kube.controller import Controller
 from plainserve.kube.events import EventRecorder
@@ -20,6 +21,7 @@ from plainserve_serving.failures.subscription import Subscription
 from plainserve_serving.foreign import ForeignModels
 from plainserve_serving.reconciler import Reconciler
 from plainserve_serving.spec import DEFAULT_MAX_PODS
+from plainserve_serving.status_writer import StatusWriter
 from plainserve_serving.summaries import Summaries
 
 
@@ -36,9 +38,14 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
         subscription = Subscription(peer(options.extractor_address), options.namespace)
         summaries = Summaries(peer(options.booster_address))
         deferrals = Deferrals(lull, controller.add)
+        writer = StatusWriter(client, caches, summaries, events, deferrals)
         reconciler = Reconciler(
-            client, caches, subscription, summaries, events, take_over, deferrals, options.max_pods
+            client, caches, subscription, writer, events, take_over, options.max_pods
         )
+
+        async def reconcile(key: Key) -> float | None:
+            with deferrals.reconciling(key):
+                return await reconciler.reconcile(key)
 
         def revisit_failures() -> None:
             for key in reconciler.keys_with_failures():
@@ -49,7 +56,7 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
         take_over.forget_all()
         async with asyncio.TaskGroup() as tasks:
             keys = (serving.key for serving in caches.servings.store.all())
-            tasks.create_task(controller.run(reconciler.reconcile, keys))
+            tasks.create_task(controller.run(reconcile, keys))
             tasks.create_task(subscription.run())
             tasks.create_task(summaries.run())
             tasks.create_task(deferrals.run())

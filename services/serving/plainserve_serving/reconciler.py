@@ -13,13 +13,12 @@ from plainserve.api import kinds, names
 from plainserve.api.checks.violation import summarise
 from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import Key, Object, utc_now
-from plainserve.api.status import AVAILABLE, ServingStatus
+from plainserve.api.status import ServingStatus
 from plainserve.kube.client import Client
 from plainserve.kube.events import EventRecorder
 from plainserve.service.kthena import TakeOver
 from plainserve_serving import status
 from plainserve_serving.caches import Caches
-from plainserve_serving.deferrals import Deferrals
 from plainserve_serving.executor import Created, Executor
 from plainserve_serving.failures.subscription import Subscription
 from plainserve_serving.manifests.children import is_ours
@@ -28,7 +27,7 @@ from plainserve_serving.planner.plan import Plan
 from plainserve_serving.planner.role_events import role_events
 from plainserve_serving.planner.support import Existing, Support, plan_support
 from plainserve_serving.preflight import preflight
-from plainserve_serving.summaries import Summaries
+from plainserve_serving.status_writer import StatusWriter
 
 T = TypeVar("T", bound=Object)
 
@@ -49,19 +48,17 @@ class Reconciler:
         client: Client,
         caches: Caches,
         subscription: Subscription,
-        summaries: Summaries,
+        writer: StatusWriter,
         events: EventRecorder,
         take_over: TakeOver,
-        deferrals: Deferrals,
         max_pods: int,
     ) -> None:
         self._client = client
         self._caches = caches
         self._subscription = subscription
-        self._summaries = summaries
+        self._writer = writer
         self._events = events
         self._take_over = take_over
-        self._deferrals = deferrals
         self._max_pods = max_pods
         self._executor = Executor(client, caches)
         self._memories: dict[Key, Memory] = {}
@@ -75,8 +72,6 @@ class Reconciler:
         except BaseException:
             self._caches.mark_all_changed(key)
             raise
-        finally:
-            self._deferrals.reconciled(key)
 
     async def _reconcile(self, key: Key) -> float | None:
         serving, changed = self._caches.servings.store.get(key), self._caches.take_changes(key)
@@ -95,7 +90,7 @@ class Reconciler:
         spec = memory.spec(serving, self._max_pods)
         if spec is None:
             self._take_reports(serving, memory)
-            await self._write_status(serving, self._invalid_status(serving, memory))
+            await self._writer.write(serving, self._invalid_status(serving, memory))
             return None
         if memory.clearance is None or (memory.clearance.refusal and memory.retry_at <= utc_now()):
             pods, changed = self._caches.pods_by_slot(serving), None
@@ -121,8 +116,7 @@ class Reconciler:
         self._memories.pop(key, None)
         self._caches.mark_all_changed(key)
         self._subscription.take(key)
-        self._summaries.forget(key)
-        self._deferrals.forget(key)
+        self._writer.forget(key)
 
     def _take_reports(self, serving: ModelServing, memory: Memory) -> None:
         subscription = self._subscription
@@ -151,7 +145,7 @@ class Reconciler:
         else:
             wanted = status.summarise(serving, memory.layout, census, decided.context, troubles)
         # The status goes first, so that a failure is stored before its pod is deleted.
-        await self._write_status(serving, wanted, may_wait=not decided.delete)
+        await self._writer.write(serving, wanted, may_wait=not decided.delete)
         deletions = [(kinds.POD, pod, force) for pod, force in decided.delete]
         removals = [(kind, obj, False) for kind, obj in support.remove]
         unfinished = await self._executor.delete([*deletions, *removals])
@@ -207,21 +201,3 @@ class Reconciler:
             memory.refusals = created.refusals
         memory.note_attempt(now)
         return created
-
-    async def _write_status(
-        self, serving: ModelServing, wanted: ServingStatus, *, may_wait: bool = False
-    ) -> None:
-        wanted = self._caches.definition.as_stored(wanted)
-        if wanted == serving.status:
-            self._deferrals.unchanged(serving.key)
-        elif not self._deferrals.puts_off(
-            serving.key, urgent=not may_wait or status.is_news(serving.status, wanted)
-        ):
-            self._summaries.writing(serving, wanted)
-            await asyncio.sleep(0)  # lets the summary leave before our own request is built
-            written = await self._client.replace_status(kinds.MODEL_SERVING, serving, wanted)
-            self._caches.servings.store.remember_write(written)
-            if available := wanted.condition(AVAILABLE):
-                self._events.failure_shown(serving, serving.status.condition(AVAILABLE), available)
-            serving = written
-        self._summaries.stored(serving)

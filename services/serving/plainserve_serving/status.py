@@ -56,24 +56,6 @@ def summarise(
     return _Summary(serving, layout, census, context, troubles).status()
 
 
-def is_news(stored: ServingStatus, wanted: ServingStatus) -> bool:
-    """False if only counts, lists and the choice among like failures have changed."""
-
-    places = {status.failure and status.failure.location for status in (stored, wanted)}
-    same_place = len(places) == 1
-
-    def headline(status: ServingStatus) -> object:
-        model, info = status.model_status or ModelStatus(), status.failure
-        conditions = [(c.type, c.status, c.reason) for c in status.conditions]
-        # Another fault in the same place, or better evidence of it, is news too.
-        parsed = message.parse(info.message) if info and same_place else None
-        all_failed = model.copies and model.copies.failed_copies == model.copies.total_copies
-        told = parsed and parsed.text
-        return status.observed_generation, conditions, model.states, all_failed, told
-
-    return headline(stored) != headline(wanted)
-
-
 def summarise_invalid(
     serving: ModelServing, pods: Mapping[Slot, Pod], problem: str, now: datetime
 ) -> ServingStatus:

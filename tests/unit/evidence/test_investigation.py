@@ -105,7 +105,7 @@ async def test_the_reason_is_published_before_anything_is_read():
     assert (failure.reason, failure.evidence_pending) == ("ContainerCrashed", True)
 
 
-async def test_unexplained_failures_are_read_first_and_models_take_turns(monkeypatch):
+async def test_unexplained_failures_are_read_first_but_starve_nothing(monkeypatch):
     async def investigate(_, case):
         read.put_nowait(case.pod.name)
         return Outcome(None, {})
@@ -113,9 +113,12 @@ async def test_unexplained_failures_are_read_first_and_models_take_turns(monkeyp
     monkeypatch.setattr(investigator, "investigate", investigate)
     tracker, read = Tracker(Thresholds(), object()), asyncio.Queue()
     told = "torch.OutOfMemoryError: CUDA out of memory."
-    for name, message in [("told-0", told), ("a-10", ""), ("a-2", ""), ("a-3", ""), ("b-0", "")]:
+    silent = ["a-10", "a-2", "a-3", "b-0", *(f"a-{number}" for number in range(20, 40))]
+    for name, message in [("told-0", told), *((name, "") for name in silent)]:
         metadata = ObjectMeta(name, uid=name, labels={labels.SERVING_NAME: name.split("-")[0]})
         tracker.on_pod(None, msgspec.structs.replace(crashed(1, message), metadata=metadata))
     reading = asyncio.create_task(tracker.investigator.run())
-    assert [await read.get() for _ in range(5)] == ["a-2", "b-0", "a-3", "a-10", "told-0"]
+    order = [await read.get() for _ in range(12)]
+    assert order[:4] == ["a-2", "b-0", "a-3", "a-10"]
+    assert "told-0" in order
     reading.cancel()

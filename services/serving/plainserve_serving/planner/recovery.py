@@ -35,15 +35,14 @@ class Outcome:
 
 
 def recover(group: Group, context: Context, outcome: Outcome) -> None:
+    # All of them first, as a group that is rebuilt whole goes by its highest count.
+    for replica in group.replicas.values():
+        pods = _all_pods(replica) if replica.attempts else []
+        if pods and all(_was_stable(pod, context.now) for pod in pods):
+            replica.attempts = 0
     for key, replica in list(group.replicas.items()):
         if group.replicas.get(key) is not replica:
             continue
-        if (
-            replica.attempts
-            and (pods := _all_pods(replica))
-            and all(_was_stable(p, context.now) for p in pods)
-        ):
-            replica.attempts = 0
         if replica.lost or replica.gone:
             _rebuild(group, key, [], context, failed=_lost_to_failure(group, key, context))
             outcome.recreations += 1
