@@ -844,6 +844,7 @@ spec:
                 properties:
                   url:
                     type: string
+                x-kubernetes-map-type: atomic
               grpcUrl:
                 type: string
                 description: A stable gRPC endpoint. Unset where there is none.
@@ -866,6 +867,7 @@ spec:
                     reason:
                       type: string
                       description: The reason of the role's failure, if it has one.
+                x-kubernetes-map-type: atomic
               modelStatus:
                 type: object
                 description: Whether the model is loaded, and why not.
@@ -945,6 +947,7 @@ spec:
                         type: integer
                         description: How often the pod was recreated. Container restarts do not count.
                         format: int32
+                x-kubernetes-map-type: atomic
         x-kubernetes-validations:
         - rule: oldSelf.hasValue() || self.metadata.name.matches('^[a-z][-a-z0-9]*$')
           message: metadata.name must start with a letter and have no dots, as it goes into Service names

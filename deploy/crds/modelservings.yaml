@@ -388,6 +388,7 @@ spec:
                 properties:
                   url:
                     type: string
+                x-kubernetes-map-type: atomic
               grpcUrl:
                 type: string
                 description: A stable gRPC endpoint. Unset where there is none.
@@ -410,6 +411,7 @@ spec:
                     reason:
                       type: string
                       description: The reason of the role's failure, if it has one.
+                x-kubernetes-map-type: atomic
               modelStatus:
                 type: object
                 description: Whether the model is loaded, and why not.
@@ -489,6 +491,7 @@ spec:
                         type: integer
                         description: How often the pod was recreated. Container restarts do not count.
                         format: int32
+                x-kubernetes-map-type: atomic
               replicas:
                 type: integer
                 description: Groups, terminating ones included.

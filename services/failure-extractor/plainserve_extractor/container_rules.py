@@ -1,5 +1,6 @@
 """The rules about containers. Each row of the table is tried on all of them before the next."""
 
+import functools
 from collections.abc import Callable, Mapping
 
 from plainserve.api.pod import ContainerStatus, Pod, Terminated
@@ -124,14 +125,14 @@ def _initialisation(pod: Pod, container: ContainerStatus) -> Verdict | None:
         return None
     downloads = container.name.endswith("downloader") or container.name == "storage-initializer"
     reason = Reason.DOWNLOADER_FAILED if downloads else Reason.INIT_FAILED
-    return _exit(reason, container, run, _output(run))
+    return _exit(reason, container, run, _output(run.message))
 
 
 def _crash(pod: Pod, container: ContainerStatus) -> Verdict | None:
     run = _failed_run(pod, container)
     if run is None:
         return None
-    finding = _output(run)
+    finding = _output(run.message)
     probed = pod.container_spec(container.name).liveness_probe is not None
     if probed and not finding.hint and run.exit_code in KILLED_BY_SIGNAL:
         hint = "If its liveness probe killed it while loading, add or lengthen the startupProbe."
@@ -139,9 +140,11 @@ def _crash(pod: Pod, container: ContainerStatus) -> Verdict | None:
     return _exit(Reason.CRASHED, container, run, finding)
 
 
-def _output(run: Terminated) -> Finding:
-    finding = logs.diagnose(run.message)
-    return finding if finding.evidence else Finding(logs.last_line(run.message))
+# Each state of a restart cycle repeats the message, and replicas often fail with the same one.
+@functools.lru_cache(maxsize=256)
+def _output(message: str) -> Finding:
+    finding = logs.diagnose(message)
+    return finding if finding.evidence else Finding(logs.last_line(message))
 
 
 def _exit(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from plainserve.api import labels
@@ -12,8 +12,8 @@ from plainserve_serving.planner.layout import Group, Layout
 from plainserve_serving.planner.rolling import Unit
 
 
-class Groups(Enum):
-    """Things that are counted in groups."""
+class Groups(IntEnum):
+    """Things that are counted in groups. A plain Enum is slow to hash."""
 
     MEMBERS = auto()
     RETIRED = auto()

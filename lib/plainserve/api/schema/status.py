@@ -15,6 +15,8 @@ CONDITION = record(
     observedGeneration=integer("The generation that the condition describes.", 64, minimum=0),
 )
 
+# The API server then tracks one owner for the whole, which makes each write cheaper.
+_ONE_WRITER = {"x-kubernetes-map-type": "atomic"}
 _STATES = [state.value for state in ModelState]
 
 _MODEL_STATUS = record(
@@ -51,7 +53,7 @@ def status(*, conditions_keyed_by: str = "", **own_fields: Json) -> Json:
         observedGeneration=integer("The generation that this status describes.", 64),
         conditions=array("", CONDITION, keyed_by=conditions_keyed_by),
         url=string("A stable endpoint that survives updates. Unset where there is none."),
-        address=record("The endpoint inside the cluster.", url=string()),
+        address=record("The endpoint inside the cluster.", url=string()) | _ONE_WRITER,
         grpcUrl=string("A stable gRPC endpoint. Unset where there is none."),
         components=mapping(
             "The roles, each over all groups.",
@@ -63,7 +65,8 @@ def status(*, conditions_keyed_by: str = "", **own_fields: Json) -> Json:
                 latestReadyRevision=string(),
                 reason=string("The reason of the role's failure, if it has one."),
             ),
-        ),
-        modelStatus=_MODEL_STATUS,
+        )
+        | _ONE_WRITER,
+        modelStatus=_MODEL_STATUS | _ONE_WRITER,
         **own_fields,
     )

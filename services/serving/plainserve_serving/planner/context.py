@@ -83,8 +83,8 @@ class Context:
 
     def readiness(self, group: Group, ready: Counter[str]) -> tuple[bool, bool]:
         """Whether a group with so many ready replicas of each role is ready, and can serve."""
-        wanted = +Counter(self.wanted_roles(group))
-        complete = ready == wanted and len(group.replicas) == wanted.total()
+        wanted = {role: count for role, count in self.wanted_roles(group).items() if count}
+        complete = len(group.replicas) == sum(wanted.values()) and wanted.items() <= ready.items()
         return complete and not group.condemned, bool(wanted) and all(map(ready.get, wanted))
 
     def group_unit(self, group: Group) -> Unit:
