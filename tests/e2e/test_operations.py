@@ -381,6 +381,26 @@ def test_uninstalling_leaves_every_model_running(fleet):
     assert kubectl("exec", *client, "--", "wget", "-qO-", url) == "ok\n"
 
 
+def test_a_set_for_one_namespace_runs_its_models_and_no_others(cluster, fleet):
+    own = Models(cluster, new_namespace(cluster))
+    theirs = fleet.models.create(never_ready("theirs"))
+    manifests = kubectl("kustomize", installation.OVERLAYS / "per-namespace")
+    manifests = manifests.replace("team-a", own.namespace)
+    kubectl("apply", "-f", REPO / "deploy/common/namespace.yaml")
+    kubectl("apply", "--warnings-as-errors", "-f", "-", stdin=manifests)
+    try:
+        model = own.create(crashing("ours"))
+        model.wait_reason("ContainerCrashed", CAUSE, PATIENCE)
+        installation.wait_rolled_out()
+        wait_until(lambda: installation.logs().count("stream connected") >= 2, "both streams")
+        assert (theirs.status, theirs.pods()) == ({}, {})
+        model.delete()
+    finally:
+        kubectl("delete", "-f", "-", stdin=manifests)
+        own.close()
+    assert "Active" in kubectl("get", "namespace", NAMESPACE)
+
+
 def test_the_extractor_alone_explains_another_operators_pod(fleet):
     labels = {"serving.kserve.io/inferenceservice": "foreign"}
     container = {"name": "kserve-container", "image": "localhost/no-such-engine:1"}
