@@ -4,9 +4,11 @@ import asyncio
 
 import pytest
 
+from plainserve.api.status import Component, Copies, ModelStatus, ServingStatus
 from plainserve.kube import lull as lulls
 from plainserve.kube.lull import PATIENCE_SECONDS, Lull
 from plainserve_serving.deferrals import Deferrals
+from plainserve_serving.status_writer import is_news
 
 A, B = ("ns", "a"), ("ns", "b")
 
@@ -102,3 +104,16 @@ async def test_a_turn_that_comes_late_in_a_reconcile_is_kept_for_the_next(lull):
     deferrals.puts_off(B, urgent=True)
     with deferrals.reconciling(A):
         assert [deferrals.puts_off(A, urgent=False) for _ in range(2)] == [False, False]
+
+
+@pytest.mark.parametrize(
+    ("failed", "served", "news"), [(2, "v1", False), (3, "v1", True), (3, "", False)]
+)
+def test_of_the_counts_only_the_loss_of_the_last_group_is_news(failed, served, news):
+    def status(count):
+        components = {"leader": Component(latest_ready_revision=served)}
+        return ServingStatus(
+            components=components, model_status=ModelStatus(copies=Copies(3, count))
+        )
+
+    assert is_news(status(1), status(failed)) is news

@@ -5,7 +5,7 @@ import asyncio
 from plainserve.api import kinds, message
 from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import Key
-from plainserve.api.status import AVAILABLE, ModelStatus, ServingStatus
+from plainserve.api.status import AVAILABLE, Copies, ModelStatus, ServingStatus
 from plainserve.kube.client import Client
 from plainserve.kube.events import EventRecorder
 from plainserve_serving.caches import Caches
@@ -35,7 +35,7 @@ class StatusWriter:
         if wanted == serving.status:
             self._deferrals.unchanged(serving.key)
         elif not self._deferrals.puts_off(
-            serving.key, urgent=not may_wait or _is_news(serving.status, wanted)
+            serving.key, urgent=not may_wait or is_news(serving.status, wanted)
         ):
             self._summaries.writing(serving, wanted)
             await asyncio.sleep(0)  # lets the summary leave before our own request is built
@@ -51,7 +51,7 @@ class StatusWriter:
         self._deferrals.forget(key)
 
 
-def _is_news(stored: ServingStatus, wanted: ServingStatus) -> bool:
+def is_news(stored: ServingStatus, wanted: ServingStatus) -> bool:
     """False if only counts, lists and the choice among like failures have changed."""
     places = {status.failure and status.failure.location for status in (stored, wanted)}
     same_place = len(places) == 1
@@ -61,8 +61,10 @@ def _is_news(stored: ServingStatus, wanted: ServingStatus) -> bool:
         conditions = [(c.type, c.status, c.reason) for c in status.conditions]
         # Another fault in the same place, or better evidence of it, is news too.
         parsed = message.parse(info.message) if info and same_place else None
-        all_failed = model.copies and model.copies.failed_copies == model.copies.total_copies
-        told = parsed and parsed.text
-        return status.observed_generation, conditions, model.states, all_failed, told
+        # So is the loss of the last group, but not for a model that has never been up.
+        was_up = any(component.latest_ready_revision for component in status.components.values())
+        copies = model.copies or Copies()
+        lost = was_up and copies.failed_copies == copies.total_copies
+        return status.observed_generation, conditions, model.states, lost, parsed and parsed.text
 
     return headline(stored) != headline(wanted)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plainserve_extractor.evidence.causes import CAUSES
+from plainserve_extractor.evidence.causes import RULES
 from plainserve_extractor.evidence.finding import Finding
 from plainserve_extractor.evidence.logs import diagnose, last_line
 from tests.unit.evidence.engine_logs import (
@@ -271,5 +271,5 @@ def test_any_input_gives_a_well_formed_finding(log):
     for line in (finding.evidence, last_line(log)):
         assert len(line.encode()) <= 500
         assert not any(character < " " for character in line)
-    assert finding.cause in CAUSES | {""}
+    assert finding.cause in {"", *(rule.cause for rule in RULES)}
     assert bool(finding.cause) == bool(finding.hint)

@@ -1,4 +1,4 @@
-"""The closed set of causes, for metric labels and for the check on the documentation."""
+"""Every rule that gives a cause."""
 
 from plainserve_extractor.evidence import log_rules, status_rules
 
@@ -10,4 +10,3 @@ RULES = (
     *status_rules.CONTAINER_START_RULES,
     *status_rules.POD_EVENT_RULES,
 )
-CAUSES = frozenset(rule.cause for rule in RULES)
