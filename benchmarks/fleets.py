@@ -78,13 +78,9 @@ def _failed_in_booster(parent: ModelBooster) -> int | None:
     active, model = parent.status.condition(ACTIVE), parent.status.model_status
     if active is None or model is None or model.copies is None:
         return None
-    return (
-        0
-        if active.holds
-        else model.copies.failed_copies
-        if active.reason == Reason.CRASHED
-        else None
-    )
+    if active.holds:
+        return 0
+    return model.copies.failed_copies if active.reason == Reason.CRASHED else None
 
 
 @dataclass(frozen=True)

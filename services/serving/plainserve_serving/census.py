@@ -16,7 +16,6 @@ class Groups(IntEnum):
     """Things that are counted in groups. A plain Enum is slow to hash."""
 
     MEMBERS = auto()
-    RETIRED = auto()
     READY = auto()
     SERVING = auto()
     OUTDATED = auto()
@@ -99,7 +98,6 @@ def _facts(group: Group, unit: Unit | None, context: Context) -> Iterator[Groups
     )
     facts = {
         Groups.MEMBERS: unit is not None,
-        Groups.RETIRED: unit is None,
         Groups.READY: unit is not None and unit.ready,
         Groups.SERVING: unit is not None and unit.serving,
         Groups.OUTDATED: outdated,

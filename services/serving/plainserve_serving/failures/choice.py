@@ -1,6 +1,6 @@
 """Chooses the one failure to show. The choice does not depend on the order of arrival."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import TypeAlias
 
@@ -19,12 +19,19 @@ def rank(
     failures: Mapping[Slot, Failure], pods: Mapping[Slot, Pod], roles: Sequence[str]
 ) -> list[tuple[Slot, Failure]]:
     """The culprit of each role replica that has a failure, the one to show first."""
+    found = find_culprits(failures, pods)
+    return sorted(found, key=lambda item: precedence(item[0], item[1], roles))
+
+
+def find_culprits(
+    failures: Mapping[Slot, Failure], pods: Mapping[Slot, Pod]
+) -> Iterable[tuple[Slot, Failure]]:
     culprits: dict[tuple[int, str, int], tuple[Slot, Failure]] = {}
     for slot, failure in sorted(
         failures.items(), key=lambda item: _blame(item[0], item[1], pods.get(item[0]))
     ):
         culprits.setdefault(slot[:3], (slot, failure))
-    return sorted(culprits.values(), key=lambda item: precedence(item[0], item[1], roles))
+    return culprits.values()
 
 
 def precedence(slot: Slot, failure: Failure, roles: Sequence[str]) -> Precedence:

@@ -8,7 +8,7 @@ from plainserve.api.failure import Failure
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
 from plainserve.api.reasons import WAITS
-from plainserve_serving.failures.choice import Precedence, precedence, rank
+from plainserve_serving.failures.choice import Precedence, find_culprits, precedence
 from plainserve_serving.planner.layout import Layout
 
 K = TypeVar("K")
@@ -45,7 +45,7 @@ class Culprits:
         for slot in slots:
             if old := self._by_role.get(slot.role, {}).pop((slot.group, slot.replica), None):
                 self._count(old, -1)
-        for slot, failure in rank(failures, pods, self._roles):
+        for slot, failure in find_culprits(failures, pods):
             replica, order = layout.replica(slot), precedence(slot, failure, self._roles)
             culprit = Culprit(order, slot, failure, replica.revision if replica else "")
             self._by_role.setdefault(slot.role, {})[slot.group, slot.replica] = culprit

@@ -55,11 +55,7 @@ def merge(
 
 
 def expire(
-    failures: Mapping[Slot, Failure],
-    layout: Layout,
-    pods: Mapping[Slot, Pod],
-    *,
-    streaming: bool,
+    failures: Mapping[Slot, Failure], layout: Layout, pods: Mapping[Slot, Pod], *, streaming: bool
 ) -> dict[Slot, Failure]:
     """Drops what our own view of the pods shows to be over."""
 
