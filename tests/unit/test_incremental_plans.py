@@ -171,3 +171,36 @@ def test_a_group_that_has_served_for_long_starts_its_back_off_anew():
     failure = Failure("PodEvicted", "", "m-0-a-0-0", workload_uid=OWNER.uid)
     ours.reconcile([Report(failure)])
     assert [replica.attempts for _, replica in ours.state.planner.layout.replicas()] == [1, 1]
+
+
+def test_only_the_groups_whose_pods_differ_count_as_changed_wherever_they_are_listed():
+    world = World(manifest := serving("m", replicas=8))
+    world.execute(Serving(world, manifest).reconcile())
+    chance, seen, last = random.Random(1), Children(OWNER), {}
+    for _ in range(200):
+        slots = chance.sample(sorted(world.pods), chance.randint(6, 8))
+        slots = sorted(slots) if chance.random() < 0.8 else slots
+        kept = {slot: pod for slot, pod in last.items() if chance.random() < 0.8}
+        now = {slot: kept.get(slot) or replace(world.pods[slot]) for slot in slots}
+        differing = {slot.group for slot in world.pods if last.get(slot) is not now.get(slot)}
+        assert seen.refresh({"Pod": now.values()}) == differing
+        assert seen.pods() == now
+        last = now
+
+
+def test_the_next_failure_is_shown_whichever_group_recovers():
+    manifest = serving("m", replicas=6, recoveryPolicy="None")
+    for seed in range(5):
+        world = World(manifest)
+        ours = Serving(world, manifest)
+        world.execute(ours.reconcile())
+        failing = sorted(world.pods)
+        for slot in random.Random(seed).sample(failing, 6):
+            world.crash(slot)
+            world.deliver()
+            ours.reconcile([report(world, slot, "ContainerCrashed")])
+        for slot in random.Random(seed + 5).sample(failing, 6):
+            assert ours.status.failure.location == world.pods[failing[0]].name
+            ours.reconcile([report(world, slot, "ContainerCrashed", cleared=True)])
+            failing.remove(slot)
+        assert ours.status.failure is None

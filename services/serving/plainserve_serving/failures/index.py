@@ -9,6 +9,7 @@ from plainserve.api.failure.ranking import Precedence, find_culprits, precedence
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
 from plainserve.api.reasons import WAITS
+from plainserve.api.sharing import shared
 from plainserve_serving.planner.layout import Layout
 
 
@@ -25,14 +26,13 @@ class FailureIndex:
 
     def __init__(self, roles: Sequence[str]) -> None:
         self._roles = roles
-        self._first_by_role: dict[str, dict[int, Culprit]] = {}
+        self._culprits: dict[str, dict[int, Culprit]] = {}
+        """By role and group, the one that ranks first."""
+        self.first_by_role: dict[str, Culprit] = {}
         self.affected_groups: set[int] = set()
-        self.failed_groups: dict[int, set[str]] = {}
+        self.failed_groups: dict[int, frozenset[str]] = {}
         """With the revisions that have failed in each. A wait affects a group, and fails none."""
         self.failed_revisions: Counter[str] = Counter()
-
-    def first_by_role(self) -> dict[str, Culprit]:
-        return {role: min(found.values()) for role, found in self._first_by_role.items() if found}
 
     def update(
         self,
@@ -45,15 +45,25 @@ class FailureIndex:
         for group in groups:
             self.affected_groups.discard(group)
             self.failed_revisions -= Counter(self.failed_groups.pop(group, ()))
-            for found in self._first_by_role.values():
+            for found in self._culprits.values():
                 found.pop(group, None)
+        first = self.first_by_role = self._first_of_the_rest()
         for slot, failure in find_culprits(failures, pods):
             culprit = Culprit(precedence(slot, failure, self._roles), slot, failure)
-            found = self._first_by_role.setdefault(slot.role, {})
+            found = self._culprits.setdefault(slot.role, {})
             found[slot.group] = min(culprit, found.get(slot.group, culprit))
+            first[slot.role] = min(culprit, first.get(slot.role, culprit))
             self.affected_groups.add(slot.group)
             if failure.reason not in WAITS:
                 revision = replica.revision if (replica := layout.replica(slot)) else ""
-                revisions = self.failed_groups.setdefault(slot.group, set())
+                revisions = self.failed_groups.get(slot.group, frozenset())
                 self.failed_revisions[revision] += revision not in revisions
-                revisions.add(revision)
+                self.failed_groups[slot.group] = shared(revisions | {revision})
+
+    def _first_of_the_rest(self) -> dict[str, Culprit]:
+        """A role's first stays the first, unless its own group has been taken out."""
+        return {
+            role: first if first.slot.group in rest else min(rest.values())
+            for role, first in self.first_by_role.items()
+            if (rest := self._culprits[role])
+        }

@@ -59,7 +59,8 @@ class FailureTracker:
                 self._history.heal(slot, crash, ready_at or crash.first_seen_time)
 
     def in_groups(self, groups: Groups) -> dict[Slot, Failure]:
-        return {s: f for s, f in self.failures.items() if groups is None or s.group in groups}
+        failures = self.failures
+        return {slot: failures[slot] for slot in failures if groups is None or slot.group in groups}
 
     def expire(self, decided: Plan, *, streaming: bool) -> None:
         """Drops what the pods of the planned groups show to be over."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 from plainserve.api import kinds, labels, names
@@ -26,7 +27,7 @@ class Children:
 
     def __init__(self, owner: Object) -> None:
         self._name, self._uid = owner.name, owner.uid
-        self._seen: dict[str, dict[int, Object]] = {}
+        self._seen: dict[str, list[Object]] = {}
         self._by_group: dict[tuple[str, int | None], dict[str, Any]] = {}
         self.orphans: set[str] = set()
         """The UIDs of those that have no owner, and are to be adopted."""
@@ -35,11 +36,10 @@ class Children:
         """Returns the groups in which something has changed since the last call."""
         changed: set[int | None] = set()
         for kind, objects in cached.items():
-            # The cache replaces an object that changes, so comparing identities is enough.
-            old = self._seen.get(kind, {})
-            new = self._seen[kind] = dict(zip(map(id, objects), objects, strict=True))
-            changed.update(self._remove(kind, old[gone]) for gone in old.keys() - new.keys())
-            changed.update(self._add(kind, new[come]) for come in new.keys() - old.keys())
+            old, self._seen[kind] = self._seen.get(kind, []), list(objects)
+            gone, come = _differences(old, self._seen[kind])
+            changed.update(self._remove(kind, obj) for obj in gone)
+            changed.update(self._add(kind, obj) for obj in come)
         return None if None in changed else {group for group in changed if group is not None}
 
     def of_kind(self, kind: kinds.Kind[T], groups: Groups = None) -> dict[str, T]:
@@ -93,3 +93,14 @@ class Children:
         """None for what belongs to the whole model, such as a ControllerRevision."""
         found = obj.name.startswith(self._name) and _ORDINAL.match(obj.name, len(self._name))
         return int(found[1]) if found else None
+
+
+def _differences(old: list[Object], new: list[Object]) -> tuple[list[Object], list[Object]]:
+    """Those that only `old` has, and those that only `new` has.
+
+    The cache puts a changed object in the place of the old one, so most places hold the same.
+    """
+    unlike = [(before, after) for before, after in zip_longest(old, new) if before is not after]
+    gone = {id(before): before for before, _ in unlike if before}
+    come = {id(after): after for _, after in unlike if after}
+    return [gone[n] for n in gone.keys() - come], [come[n] for n in come.keys() - gone]

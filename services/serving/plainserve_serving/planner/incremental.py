@@ -55,7 +55,7 @@ class IncrementalPlanner:
         """Unless the model is `steady`, groups depend on each other, and all are planned."""
         old, new = self._failures, context.failures
         if old is not new:
-            self._unsettle(s.group for s in old.keys() | new.keys() if old.get(s) is not new.get(s))
+            self._unsettle(slot.group for slot, _ in old.items() ^ new.items())
             self._failures = new
         self._unsettle(group for group, at in self._requeue_at.items() if at <= context.now)
         groups, known = self._unsettled, self.layout.groups

@@ -79,7 +79,7 @@ class _StatusBuilder:
         self._context, self._spec, self._inputs = context, context.spec, inputs
         self._unready = counts[GroupCount.MEMBERS] - counts[GroupCount.READY]
         self._culprits = inputs.culprits
-        self._first_by_role = self._culprits.first_by_role()
+        self._first_by_role = self._culprits.first_by_role
         self._first = min(self._first_by_role.values(), default=None)
         self._standby = self._is_standby()
         self._serves = not self._standby and counts[GroupCount.SERVING] > 0
