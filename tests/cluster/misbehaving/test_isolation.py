@@ -1,8 +1,10 @@
 """Slow API calls of one model or namespace hold up no other."""
 
+import threading
+
 import pytest
 
-from plainserve.api import kinds
+from plainserve.api import kinds, labels
 from plainserve.api.schema import crds
 from plainserve_cli.local_cluster.control_plane import ControlPlane
 from plainserve_cli.local_cluster.processes import wait_until
@@ -10,7 +12,7 @@ from plainserve_cli.local_cluster.services import Services
 from tests.support.manifests import booster
 from tests.support.models import Models, new_namespace
 from tests.support.stack import Kubelet, Stack
-from tests.support.webhook import Webhook
+from tests.support.webhook import Webhook, allow
 
 # Half of the webhook's timeout, so that no call has been given up on by then.
 PATIENCE = 15
@@ -48,3 +50,34 @@ def test_a_failure_shows_while_a_webhook_hangs(plane, kind, count, same_namespac
             other.wait_pod()
     stack.close()
     hung.close()
+
+
+def test_models_that_create_at_the_same_time_share_the_requests(plane):
+    """Each model's batches have one pod, two, and then its share instead of four."""
+    models, all_creating = (
+        Models(plane.cluster, new_namespace(plane.cluster)),
+        threading.Barrier(32),
+    )
+
+    def answer(pod):
+        if pod not in hook.calls:  # a dry run
+            return allow(pod)
+        group = int(pod["metadata"]["labels"][labels.GROUP_NAME].rpartition("-")[2])
+        if group == 0:
+            all_creating.wait(PATIENCE)
+        return hook.hang(pod) if group >= 3 else allow(pod)
+
+    def waiting_models():
+        return {pod["metadata"]["labels"][labels.SERVING_NAME] for pod in list(hook.hanging)}
+
+    with Webhook(plane, models.namespace, answer) as hook:
+        created = [models.create(booster(f"wide-{n}", replicas=7)) for n in range(32)]
+        wait_until(
+            lambda: len(waiting_models()) == 32 and len(hook.hanging) >= 64,
+            "every model to wait",
+            PATIENCE,
+        )
+        assert len(hook.hanging) == 64
+    for model in created:
+        model.wait_pods(7)
+    models.close()

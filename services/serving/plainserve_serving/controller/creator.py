@@ -11,7 +11,7 @@ from plainserve.api.meta import Object, utc_now
 from plainserve.api.names import Slot
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError, KubeError
-from plainserve_serving.controller.batches import CONCURRENT_REQUESTS, WRITES_PER_TURN, in_batches
+from plainserve_serving.controller.batches import WRITES_PER_TURN, RequestShares, in_batches
 from plainserve_serving.controller.caches import Caches
 from plainserve_serving.controller.state import ServingState
 from plainserve_serving.failures import rejections
@@ -42,16 +42,17 @@ class Creator:
         self._missing: dict[Scope, Failure | None] = {}
         self._exhausted: dict[str, Fraction] = {}
 
-    async def run(self, dependents: DependentsPlan) -> None:
+    async def run(self, dependents: DependentsPlan, shares: RequestShares) -> None:
         """Creates what pods need first, and then the pods that have all they need."""
         backoff, now = self._state.backoff, self._plan.context.now
         backoff.look_at = None
         if (self._plan.create or dependents.create) and not backoff.is_due(now):
             backoff.keep_only(self._plan.layout)
             return
-        for kind in (kinds.CONTROLLER_REVISION, kinds.POD_GROUP, kinds.SERVICE):
-            await self._create_all([c for c in dependents.create if c.kind is kind])
-        await self._create_all(list(self._pods(gang=dependents.gang)))
+        with shares.joined():
+            for kind in (kinds.CONTROLLER_REVISION, kinds.POD_GROUP, kinds.SERVICE):
+                await self._create_all([c for c in dependents.create if c.kind is kind], shares)
+            await self._create_all(list(self._pods(gang=dependents.gang)), shares)
         rejected = dict(self._rejected_slots()) if any(self._missing.values()) else {}
         if rejected or self.error is None:
             backoff.record(rejected, self._exhausted)
@@ -82,11 +83,11 @@ class Creator:
                 if failure := next(filter(None, map(missing.get, scopes)), None):
                     yield slot, failure
 
-    async def _create_all(self, pending: list[Creation]) -> None:
+    async def _create_all(self, pending: list[Creation], shares: RequestShares) -> None:
         """In order. Batches start at one and double, so that a rejection costs one request."""
         sent, one_by_one = 0, bool(self._plan.context.exhausted)
         while pending and sent < WRITES_PER_TURN and self.error is None:
-            size = 1 if one_by_one else min(sent + 1, CONCURRENT_REQUESTS)
+            size = 1 if one_by_one else min(sent + 1, shares.each)
             batch, pending, sent = pending[:size], pending[size:], sent + size
             for creation, outcome in zip(batch, await in_batches(self._try, batch), strict=True):
                 if isinstance(outcome, Rejection):

@@ -11,6 +11,7 @@ from plainserve.api.meta import Key, Object, utc_now
 from plainserve.kube.client import Client
 from plainserve.kube.events import EventRecorder
 from plainserve.service.kthena import TakeOver
+from plainserve_serving.controller.batches import RequestShares
 from plainserve_serving.controller.budgets import BudgetKeeper
 from plainserve_serving.controller.caches import Caches
 from plainserve_serving.controller.creator import Creator
@@ -61,6 +62,7 @@ class Reconciler:
         self._take_over = take_over
         self._budgets = budgets
         self._max_pods = max_pods
+        self._shares = RequestShares()
         self._states: dict[Key, ServingState] = {}
 
     def keys_with_failures(self) -> list[Key]:
@@ -108,7 +110,7 @@ class Reconciler:
 
         # 3. Create.
         creator = Creator(client, caches, serving, state, decided)
-        await meanwhile.during(creator.run(dependents))
+        await meanwhile.during(creator.run(dependents, self._shares))
         if creator.found or meanwhile.wrote:
             return _REPLAN_SECONDS
 
