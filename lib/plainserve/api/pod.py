@@ -1,11 +1,11 @@
 """The fields of a Pod that plainserve reads. Everything else is skipped while decoding."""
 
-import functools
 from datetime import datetime
 
 import msgspec
 
 from plainserve.api.meta import Object, Record
+from plainserve.api.sharing import share_fields
 
 
 class Waiting(Record, frozen=True):
@@ -118,22 +118,19 @@ class PodSpec(Record, frozen=True):
     resource_claims: tuple[PodResourceClaim, ...] = ()
 
 
-@functools.lru_cache(maxsize=8192)
-def _shared(text: str) -> str:
-    """Not sys.intern, whose strings Python 3.12 never frees."""
-    return text
-
-
 class Pod(Object, frozen=True):
     spec: PodSpec = msgspec.field(default_factory=PodSpec)
     status: PodStatus = msgspec.field(default_factory=PodStatus)
 
     def __post_init__(self) -> None:
         Object.__post_init__(self)
-        # Labels are a third of a cached pod, and most are those of its siblings.
-        own = self.metadata.labels
-        shared = dict(zip(map(_shared, own), map(_shared, own.values()), strict=True))
-        msgspec.structs.force_setattr(self.metadata, "labels", shared)
+        share_fields(self.metadata, "namespace", "labels", "annotations", "owner_references")
+        share_fields(self.spec, "node_name", "scheduler_name", "init_containers", "containers")
+        share_fields(self.status, "phase")
+        for condition in self.status.conditions:
+            share_fields(condition, "type", "status", "reason")
+        for container in self.containers:
+            share_fields(container, "name", "image")
 
     def condition(self, kind: str) -> PodCondition | None:
         for condition in self.status.conditions:

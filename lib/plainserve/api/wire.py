@@ -11,6 +11,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from plainserve.api.failure import EvidenceSource, Failure
 from plainserve.api.meta import EPOCH, Object
+from plainserve.api.sharing import share_fields
 from plainserve.api.startup import PodProgress
 from plainserve.api.status import (
     Address,
@@ -47,6 +48,12 @@ _TRANSITION_NUMBERS = {
 }
 _STATE_NAMES = {number: name for name, number in _STATE_NUMBERS.items()}
 _TRANSITION_NAMES = {number: name for name, number in _TRANSITION_NUMBERS.items()}
+_SHARED_BY_FAILURES = {*Failure.__struct_fields__} - {
+    "message",
+    "pod",
+    "pod_uid",
+    "resource_version",
+}
 
 
 def _fields(record: msgspec.Struct | None, **overrides: object) -> Any:
@@ -72,7 +79,7 @@ def failure_to_proto(failure: Failure) -> failure_pb2.Failure:
 
 def failure_from_proto(message: failure_pb2.Failure) -> Failure:
     source = EvidenceSource(min(max(message.evidence_source, 0), max(EvidenceSource)))
-    return _record(
+    failure = _record(
         Failure,
         message,
         reason=message.reason,
@@ -83,6 +90,8 @@ def failure_from_proto(message: failure_pb2.Failure) -> Failure:
         if message.first_seen_time.seconds
         else EPOCH,
     )
+    share_fields(failure, *_SHARED_BY_FAILURES)
+    return failure
 
 
 def progress_to_proto(pod: PodProgress) -> extractor_pb2.PodProgress:

@@ -8,6 +8,7 @@ import msgspec
 from plainserve.api.digest import digest
 from plainserve.api.kinds import ControllerRevision
 from plainserve.api.meta import Json
+from plainserve.api.sharing import shared
 
 # Only these count, so that a field which a later schema defaults restarts nothing.
 _HASHED_FIELDS = ("name", "entryTemplate", "workerTemplate", "workerReplicas")
@@ -39,7 +40,7 @@ class Revision:
 
 
 def revision_of(roles: Sequence[Json]) -> Revision:
-    data = [{field: role[field] for field in _HASHED_FIELDS if field in role} for role in roles]
+    data = [{name: shared(role[name]) for name in _HASHED_FIELDS if name in role} for role in roles]
     templates = {
         role["name"]: RoleTemplate(
             role["name"],

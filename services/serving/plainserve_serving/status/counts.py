@@ -6,6 +6,7 @@ from enum import IntEnum, auto
 from typing import NamedTuple
 
 from plainserve.api import labels
+from plainserve.api.sharing import shared
 from plainserve_serving.planner import rolling
 from plainserve_serving.planner.context import PlanInput
 from plainserve_serving.planner.layout import Group
@@ -40,7 +41,7 @@ class ReplicaCounts:
 
     def __init__(self) -> None:
         self._totals: Counter[Hashable] = Counter()
-        self._per_group: dict[int, Counter[Hashable]] = {}
+        self._per_group: dict[int, tuple[Hashable, ...]] = {}
         self.units: dict[int, RolloutUnit] = {}
         self.waiting: set[int] = set()
         """The groups that are not ready, retired ones included."""
@@ -59,11 +60,11 @@ class ReplicaCounts:
         unit = None if group.retired else context.group_unit(group)
         if unit is not None:
             self.units[group.ordinal] = unit
-        counts = Counter([*_facts(group, unit, context), *_buckets(group, context)])
+        counted = shared((*_facts(group, unit, context), *_buckets(group, context)))
         self._totals.subtract(self._per_group.get(group.ordinal, ()))
-        self._totals.update(counts)
-        self._per_group[group.ordinal] = counts
-        (self.waiting.discard if counts[GroupCount.READY] else self.waiting.add)(group.ordinal)
+        self._totals.update(counted)
+        self._per_group[group.ordinal] = counted
+        (self.waiting.discard if GroupCount.READY in counted else self.waiting.add)(group.ordinal)
 
 
 def _facts(group: Group, unit: RolloutUnit | None, context: PlanInput) -> Iterator[GroupCount]:

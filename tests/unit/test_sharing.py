@@ -1,0 +1,47 @@
+"""Siblings hold one copy of what they have in common, and lose nothing by it."""
+
+import json
+
+import msgspec
+
+from plainserve.api import wire
+from plainserve.api.failure import Failure
+from plainserve.api.pod import Pod
+from plainserve.api.sharing import shared
+from plainserve_serving.spec.revisions import revision_of
+from tests.support import pods
+
+
+def test_pods_of_one_template_share_their_containers_but_not_their_labels():
+    _, recorded = pods.recording("healthy")[-1]
+    first, second = (msgspec.json.decode(msgspec.json.encode(recorded), type=Pod) for _ in "ab")
+    assert first == second == recorded
+    assert first.spec.containers is second.spec.containers
+    assert first.containers[0].image is second.containers[0].image
+    first.metadata.labels["changed"] = "yes"
+    assert "changed" not in second.metadata.labels
+
+
+def test_reports_of_one_cause_share_its_fix():
+    failure = Failure("ContainerCrashed", "It crashed.", "m-0", hint="Lower max-model-len.")
+    first, second = (wire.failure_from_proto(wire.failure_to_proto(failure)) for _ in "ab")
+    assert first == second == failure
+    assert first.hint is second.hint
+
+
+def test_models_share_the_scripts_in_their_templates():
+    text = '[{"name": "a", "workerReplicas": 0, "entryTemplate": {"args": ["sleep 600"]}}]'
+    first, second = (revision_of(json.loads(text)).roles["a"].entry for _ in "ab")
+    assert first["args"][0] is second["args"][0]
+
+
+def test_values_that_python_calls_equal_keep_their_spelling():
+    """A revision's hash is made from it."""
+    text = '[1, true, 1.0, 0, false, 0.0, -0.0, null, "1", {"b": [1], "a": [true]}]'
+    assert json.dumps(shared(json.loads(text))) == text
+
+
+def test_a_long_text_is_not_kept():
+    first, second = (shared("x" * size) for size in (5000, 5000))
+    assert first == second
+    assert first is not second
