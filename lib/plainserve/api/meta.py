@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from plainserve.api import nesting
+
 Json: TypeAlias = dict[str, Any]
 Key: TypeAlias = tuple[str, str]
 """A namespace and a name."""
@@ -105,8 +107,7 @@ class ObjectWithSpec(Object, frozen=True):
 
     def __post_init__(self) -> None:
         Object.__post_init__(self)
-        # A Raw points into the whole response, which it would keep alive.
-        msgspec.structs.force_setattr(self, "raw_spec", self.raw_spec.copy())
+        msgspec.structs.force_setattr(self, "raw_spec", nesting.own_copy(self.raw_spec))
 
     def decode_spec(self) -> Json:
         spec: Json = msgspec.json.decode(self.raw_spec)

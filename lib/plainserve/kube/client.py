@@ -11,6 +11,7 @@ import aiohttp
 import msgspec
 from prometheus_client import Counter
 
+from plainserve.api import nesting
 from plainserve.api.kinds import Kind
 from plainserve.api.meta import Json, Object
 from plainserve.api.redaction.redact import clean
@@ -37,7 +38,7 @@ def _decoder(record: type) -> msgspec.json.Decoder[Any]:
 
 
 def decode(kind: Kind[T], data: bytes | msgspec.Raw) -> T:
-    obj: T = _decoder(kind.record).decode(data)
+    obj: T = nesting.decoded(_decoder(kind.record).decode, data)
     return obj
 
 

@@ -6,12 +6,14 @@ import logging
 import math
 import random
 from collections.abc import Callable, Mapping
+from functools import partial
 from http import HTTPStatus
 from typing import Generic, TypeVar
 
 import aiohttp
 import msgspec
 
+from plainserve.api import nesting
 from plainserve.api.kinds import Kind
 from plainserve.api.meta import Key, Object, Record, version_number
 from plainserve.kube.backoff import Backoff
@@ -53,7 +55,10 @@ class _Versioned(Record, frozen=True):
     metadata: _ListMeta
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_event = partial(nesting.decoded, msgspec.json.Decoder(_Event).decode)
+_decode_page = partial(nesting.decoded, msgspec.json.Decoder(_Page).decode)
+_decode_versioned = partial(nesting.decoded, msgspec.json.Decoder(_Versioned).decode)
+_decode_any = partial(nesting.decoded, msgspec.json.Decoder(Object).decode)
 
 
 async def list_all(
@@ -64,7 +69,7 @@ async def list_all(
     query = {**(selector or {}), "limit": str(PAGE_SIZE)}
     while True:
         body = await client.request("GET", kind.path(namespace), query)
-        page = msgspec.json.decode(body, type=_Page)
+        page = _decode_page(body)
         objects += filter(None, (_decode_or_skip(kind, item) for item in page.items or ()))
         if not page.metadata.token:
             return objects, version_number(page.metadata.resource_version)
@@ -75,7 +80,7 @@ def _decode_or_skip(kind: Kind[T], data: msgspec.Raw) -> T | None:
     try:
         return decode(kind, data)
     except msgspec.DecodeError as error:
-        name = "/".join(msgspec.json.decode(data, type=Object).key)
+        name = "/".join(_decode_any(data).key)
         log.warning(
             "skipping an object that cannot be read",
             extra={"kind": kind.name, "object": name, "error": str(error)},
@@ -182,9 +187,9 @@ class Informer(Generic[T]):
         path = self.kind.path(self._namespace)
         async with self._client.stream("GET", path, query, limits=limits) as content:
             # Lines are split here because aiohttp's own reader limits their length.
-            partial = b""
+            unfinished = b""
             async for chunk in content.iter_any():
-                *lines, partial = (partial + chunk).split(b"\n")
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
                 for line in filter(None, lines):
                     self._apply(_decode_event(line))
 
@@ -197,7 +202,7 @@ class Informer(Generic[T]):
         elif obj is not None:
             self.store.observe(obj)
         else:
-            meta = msgspec.json.decode(event.object, type=_Versioned).metadata
+            meta = _decode_versioned(event.object).metadata
             self.store.version = max(self.store.version, version_number(meta.resource_version))
 
 

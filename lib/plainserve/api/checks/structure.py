@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from plainserve.api.checks.violation import Path, Violation, quoted
+from plainserve.api.checks.violation import InvalidSpecError, Path, Violation, quoted
 from plainserve.api.meta import Json
+from plainserve.api.nesting import MAX_DEPTH
 from plainserve.api.schema import booster, parts
 
 _TYPES: dict[str, tuple[type | tuple[type, ...], str]] = {
@@ -31,6 +32,8 @@ _PATTERNS_IN_WORDS = {
 }
 # Suggestions compare every pair of names, so a flood of unknown ones gets none.
 MAX_SUGGESTIONS = 20
+# As far as a field of a container in a role's template.
+_STEPS_NAMED = 9
 
 
 def child_of(value: Any, step: str | int) -> Any:
@@ -38,6 +41,16 @@ def child_of(value: Any, step: str | int) -> Any:
     if isinstance(value, list) and isinstance(step, int):
         return value[step] if step < len(value) else None
     return value.get(step) if isinstance(value, dict) else None
+
+
+def refuse_deep(value: Any, path: Path) -> None:
+    """Raises InvalidSpecError. It comes before all other checks, which could overflow the stack."""
+    if len(path) > MAX_DEPTH:
+        problem = f"is nested more than {MAX_DEPTH} levels deep"
+        raise InvalidSpecError([Violation(path[:_STEPS_NAMED], problem)])
+    if isinstance(value, dict | list):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            refuse_deep(item, (*path, step))
 
 
 def with_defaults(value: Any, schema: Json) -> Any:

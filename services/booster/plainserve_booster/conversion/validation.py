@@ -30,6 +30,7 @@ _WORKERS: Path = (*BACKEND, "workers")
 
 def read_model(owner: Object, raw: Json, images: Images, running: Collection[str] = ()) -> Model:
     """Raises InvalidSpecError with every violation. `running` names the model's ModelServings."""
+    structure.refuse_deep(raw, ("spec",))
     spec = structure.with_defaults(raw, schema.SPEC)
     found = list(structure.check(spec, schema.SPEC, ("spec",)))
     backend = structure.without(spec, found, ("spec",)).get("backend") or {}

@@ -72,6 +72,7 @@ def read_spec(
     name: str, raw: Json, max_pods: int = DEFAULT_MAX_PODS, scheduler: str = VOLCANO
 ) -> Spec:
     """Raises InvalidSpecError with every violation. `scheduler` is for a spec that names none."""
+    structure.refuse_deep(raw, ("spec",))
     spec = {"schedulerName": scheduler} | structure.with_defaults(raw, schema.SPEC)
     if violations := validate(name, spec, max_pods):
         raise InvalidSpecError(violations)
