@@ -18,41 +18,50 @@ from benchmarks.usage import all_requests, writes_among
 from plainserve_cli.local_cluster.services import script
 from plainserve_cli.why.exits import Exit
 
-_SAMPLES_PER_REPETITION = 40
+_TURNS, _SAMPLES_PER_TURN = 4, 10
 # Lets the writes that follow one sample, Events included, finish before the next.
-_BETWEEN_SAMPLES_SECONDS = 0.3
+_BETWEEN_SAMPLES_SECONDS = 0.15
+# Serving looks at the disruption budget of 1,000 groups this long after an event.
+_PUT_OFF_SECONDS = 2
 _IDLE_SECONDS = 60
 
 
 async def one_model(rig: Rig) -> AsyncIterator[Row]:
-    for name, failing in {"in groups": 0, "half failing": 0.5}.items():
-        large, small = [
-            await _cpu_per_event(rig, pods, int(pods * failing)) for pods in (1000, 100)
-        ]
+    for name, share in {"in groups": 0, "half failing": 0.5}.items():
+        models = [await _model_of(rig, pods, int(pods * share)) for pods in (1000, 100)]
+        await _until_read(rig)
+        costs = [[0.0] * rig.repetitions for _ in models]
+        # They take short turns, as the machine's speed changes from minute to minute.
+        for turn in range(rig.repetitions * _TURNS):
+            for cost, model in zip(costs, models, strict=True):
+                cost[turn // _TURNS] += await _cpu_per_event(rig, *model) / _TURNS
+        large, small = costs
         yield ratios(f"CPU per event, 1,000 / 100 pods {name}", large, small, 2.0, "ms")
+        for fleet, _, _ in models:
+            await fleet.delete()
 
 
-async def _cpu_per_event(rig: Rig, pods: int, failing: int) -> list[float]:
+async def _model_of(rig: Rig, pods: int, failing: int) -> tuple[Fleet, list[str], int]:
+    """The model, its ready pods, and the number of the others."""
     manifest = partial(fleets.booster, groups=pods)
     fleet = Fleet(rig, dataclasses.replace(BOOSTERS, manifest=manifest), 1, pods)
     await fleet.create()
     await fleet.set_all(ready=True)
     order = random.Random(1).sample(sorted(fleet.pods), pods)
-    await each(order[pods - failing :], lambda pod: rig.write_status(pod, ready=False))
-    await _until_read(rig)
-    costs = []
+    await each(order[:failing], lambda pod: rig.write_status(pod, ready=False))
+    return fleet, order[failing:], failing
+
+
+async def _cpu_per_event(rig: Rig, fleet: Fleet, ready_pods: list[str], failing: int) -> float:
     async with rig.watch(BOOSTERS.kind) as parents:
-        for _ in range(rig.repetitions):
-            before = cpu_seconds(rig.services.serving.pid)
-            # One at a time, so that no event shares its reconcile with another.
-            for pod in order[: _SAMPLES_PER_REPETITION // 2]:
-                for ready in (False, True):
-                    await fleet.set_one(parents, pod, ready=ready, others_failed=failing)
-                    await asyncio.sleep(_BETWEEN_SAMPLES_SECONDS / 2)
-            used = cpu_seconds(rig.services.serving.pid) - before
-            costs.append(used / _SAMPLES_PER_REPETITION)
-    await fleet.delete()
-    return costs
+        before = cpu_seconds(rig.services.serving.pid)
+        # One at a time, so that no event shares its reconcile with another.
+        for pod in ready_pods[: _SAMPLES_PER_TURN // 2]:
+            for ready in (False, True):
+                await fleet.set_one(parents, pod, ready=ready, others_failed=failing)
+                await asyncio.sleep(_BETWEEN_SAMPLES_SECONDS)
+        await asyncio.sleep(_PUT_OFF_SECONDS)
+        return (cpu_seconds(rig.services.serving.pid) - before) / _SAMPLES_PER_TURN
 
 
 async def _until_read(rig: Rig) -> None:
