@@ -12,7 +12,15 @@ from functools import partial
 from benchmarks import fleets
 from benchmarks.commands import run
 from benchmarks.fleets import BOOSTERS, Fleet
-from benchmarks.rig import Rig, cpu_seconds, each, resident_megabytes, samples, total
+from benchmarks.rig import (
+    Rig,
+    anonymous_megabytes,
+    cpu_seconds,
+    each,
+    resident_megabytes,
+    samples,
+    total,
+)
 from benchmarks.rows import Row, ratios
 from benchmarks.usage import all_requests, writes_among
 from plainserve_cli.local_cluster.services import script
@@ -159,7 +167,7 @@ async def soak(rig: Rig, minutes: float) -> AsyncIterator[Row]:
         await asyncio.sleep(1)
         series.append(sum(len(samples(service)) for service in services.values()))
         for name, service in services.items():
-            memory[name].append(resident_megabytes(service))
+            memory[name].append(anonymous_megabytes(service))
 
     def growth(name: str, values: list[float]) -> Row:
         fifth = len(values) // 5
@@ -171,5 +179,5 @@ async def soak(rig: Rig, minutes: float) -> AsyncIterator[Row]:
         return Row(f"{minutes:g} min of churn: {name}", [late / early], 1.05, detail=detail)
 
     for name, values in memory.items():
-        yield growth(f"{name} MB", values)
+        yield growth(f"{name} anonymous MB", values)
     yield growth("metric series", series)
