@@ -1,6 +1,7 @@
 """Runs a command, and measures its time and its memory."""
 
 import os
+import re
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
@@ -29,16 +30,18 @@ def run(
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     ) as process:
-        peak_kibibytes = 0
+        # The peak that wait4 gives would include what this process had when it forked.
+        peak = 0.0
         while process.poll() is None:
-            peak_kibibytes = max(peak_kibibytes, _peak_memory(process.pid))
+            peak = max(peak, memory_of(process.pid).get("VmHWM", 0))
             time.sleep(0.01)
     if process.returncode != exit_code:
         raise subprocess.CalledProcessError(process.returncode, process.args)
-    return Run(time.monotonic() - began, peak_kibibytes * 1024 / 1e6)
+    return Run(time.monotonic() - began, peak)
 
 
-def _peak_memory(pid: int) -> int:
-    """In KiB. The figure that wait4 gives would include what this process had when it forked."""
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next((int(line.split()[1]) for line in lines if line.startswith("VmHWM:")), 0)
+def memory_of(pid: int | None) -> dict[str, float]:
+    """In MB, by the kernel's name for each figure. A process that has ended has none."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    found = re.findall(r"^(\w+):\s+(\d+) kB$", status, re.MULTILINE)
+    return {name: int(kibibytes) * 1024 / 1e6 for name, kibibytes in found}

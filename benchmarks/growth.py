@@ -10,17 +10,9 @@ from collections.abc import AsyncIterator
 from functools import partial
 
 from benchmarks import fleets
-from benchmarks.commands import run
+from benchmarks.commands import memory_of, run
 from benchmarks.fleets import BOOSTERS, Fleet
-from benchmarks.rig import (
-    Rig,
-    anonymous_megabytes,
-    cpu_seconds,
-    each,
-    resident_megabytes,
-    samples,
-    total,
-)
+from benchmarks.rig import Rig, cpu_seconds, each, resident_megabytes, samples, total
 from benchmarks.rows import Row, ratios
 from benchmarks.usage import all_requests, writes_among
 from plainserve_cli.local_cluster.services import script
@@ -167,7 +159,8 @@ async def soak(rig: Rig, minutes: float) -> AsyncIterator[Row]:
         await asyncio.sleep(1)
         series.append(sum(len(samples(service)) for service in services.values()))
         for name, service in services.items():
-            memory[name].append(anonymous_megabytes(service))
+            # Without the pages of mapped files, which the kernel may drop at any time.
+            memory[name].append(memory_of(service.pid)["RssAnon"])
 
     def growth(name: str, values: list[float]) -> Row:
         fifth = len(values) // 5

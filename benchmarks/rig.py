@@ -6,7 +6,6 @@ import itertools
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from plainserve.api import kinds
@@ -167,9 +166,3 @@ def total(service: Service, metric: str) -> float:
 
 def resident_megabytes(service: Service) -> float:
     return total(service, "process_resident_memory_bytes") / 1e6
-
-
-def anonymous_megabytes(service: Service) -> float:
-    """Without the pages of mapped files, which the kernel may drop at any time."""
-    status = Path(f"/proc/{service.pid}/status").read_text()
-    return int(status.partition("RssAnon:")[2].split()[0]) * 1024 / 1e6
