@@ -75,16 +75,17 @@ def claim(models, name, folder):
         "nodeAffinity": {"required": {"nodeSelectorTerms": [anywhere]}},
     }
     wanted = {"accessModes": modes, "resources": {"requests": size}, "volumeName": models.namespace}
-    core = {"apiVersion": "v1"}
-    apply(
-        core | {"kind": "PersistentVolume", "metadata": {"name": models.namespace}, "spec": volume},
-        core
-        | {
-            "kind": "PersistentVolumeClaim",
-            "metadata": {"name": name, "namespace": models.namespace},
-            "spec": wanted,
-        },
-    )
+
+    def create(kind, metadata, spec, phase):
+        manifest = {"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": spec}
+        apply(manifest)
+        flags = [f"--for=jsonpath={{.status.phase}}={phase}", f"--timeout={PATIENCE}s"]
+        kubectl("wait", *flags, "-f", "-", stdin=yaml.safe_dump(manifest))
+
+    # Binding can take Kubernetes several 15-second rounds, and the scheduler may take five
+    # minutes to retry a pod that it refused meanwhile.
+    create("PersistentVolume", {"name": models.namespace}, volume, "Available")
+    create("PersistentVolumeClaim", {"name": name, "namespace": models.namespace}, wanted, "Bound")
 
 
 def enforce(models, level):
