@@ -1,4 +1,4 @@
-"""Lists what users may rely on in a checkout: names, flags, RPCs, fields, metrics and paths.
+"""Lists what users may rely on in a checkout: flags, RPCs, fields, metrics, values and paths.
 
 At a release, record it for tests/unit/test_released_surface.py:
 
@@ -8,14 +8,12 @@ At a release, record it for tests/unit/test_released_surface.py:
 import argparse
 import ast
 import importlib
-import inspect
+import json
 import pkgutil
 import re
 import sys
-import textwrap
 import tomllib
 from collections.abc import Callable, Iterator
-from enum import Enum
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -25,91 +23,6 @@ import yaml
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 
 SOURCES = ("lib", "cli", "services/failure-extractor", "services/serving", "services/booster")
-ENTRY_POINTS = (
-    "plainserve_extractor.classifier:classify",
-    "plainserve_extractor.waiting_rules:Thresholds",
-    "plainserve_extractor.evidence.logs:diagnose",
-    "plainserve_booster.conversion.validation:read_model",
-    "plainserve_booster.conversion.children:children_of",
-    "plainserve_booster.conversion.model:Images",
-    "plainserve_serving.spec:read_spec",
-)
-
-
-def python_names(root: Path) -> Iterator[str]:
-    """Each name that the package `plainserve` defines, and the services' entry points."""
-    names = list(ENTRY_POINTS)
-    for file in (root / "lib/plainserve").rglob("*.py"):
-        parts = file.relative_to(root / "lib").with_suffix("").parts
-        module = ".".join(parts).removesuffix(".__init__")
-        yield module
-        if "v1" not in parts:  # the protos describe the generated code
-            names += (f"{module}:{name}" for name in _defined(ast.parse(file.read_text())))
-    for name in names:
-        yield from describe(name)
-
-
-def describe(name: str) -> Iterator[str]:
-    """`module:name` with its parameters, and then its members if it is a class."""
-    value = pkgutil.resolve_name(name)
-    yield name + _parameters(value)
-    if inspect.isclass(value):
-        for member in _members(value):
-            yield f"{name}.{member}{_parameters(getattr(value, member, None))}"
-
-
-def _defined(scope: ast.Module | ast.ClassDef) -> Iterator[str]:
-    names = []
-    for node in scope.body:
-        match node:
-            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-                names.append(node.name)
-            case ast.AnnAssign(target=ast.Name(id=name)):
-                names.append(name)
-            case ast.Assign(value=ast.Call(func=ast.Name(id="TypeVar"))):
-                pass
-            case ast.Assign(targets=[ast.Tuple(elts=targets)]) | ast.Assign(targets=targets):
-                names += (target.id for target in targets if isinstance(target, ast.Name))
-    return filter(_is_public, names)
-
-
-def _is_public(name: str) -> bool:
-    """A module's logger is no more public than its type variables."""
-    return not name.startswith("_") and name != "log"
-
-
-def _members(cls: type) -> set[str]:
-    """Methods, fields and the attributes that its methods set, inherited ones included."""
-    members: set[str] = set()
-    for base in (base for base in cls.__mro__ if base.__module__.startswith("plainserve")):
-        (tree,) = ast.parse(textwrap.dedent(inspect.getsource(base))).body
-        assert isinstance(tree, ast.ClassDef)
-        members.update(_defined(tree))
-        for node in ast.walk(tree):
-            match node:
-                case ast.Attribute(value=ast.Name(id="self"), attr=name, ctx=ast.Store()):
-                    members.add(name)
-    return set(filter(_is_public, members))
-
-
-def _parameters(value: Any) -> str:
-    """Such as `(a, b=..., *, c)`, and nothing for what is not a function or class of ours."""
-    if not (inspect.isroutine(value) or inspect.isclass(value)):
-        return ""
-    if not (getattr(value, "__module__", None) or "").startswith("plainserve"):
-        return ""
-    if inspect.isclass(value) and issubclass(value, Enum):
-        return ""
-    try:
-        declared = inspect.signature(value).parameters.values()
-    except ValueError:  # an exception with the built-in constructor
-        return ""
-    bare = [
-        p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else ...)
-        for p in declared
-    ]
-    text = str(inspect.Signature(bare)).replace("Ellipsis", "...")
-    return text + (" async" if inspect.iscoroutinefunction(value) else "")
 
 
 def flags(root: Path) -> Iterator[str]:
@@ -217,9 +130,23 @@ def deploy_paths(root: Path) -> Iterator[str]:
     return (file.relative_to(root).as_posix() for file in files)
 
 
+def chart_values(root: Path) -> Iterator[str]:
+    """Without their defaults, which a release may improve."""
+    root_schema = json.loads((root / "charts/plainserve/values.schema.json").read_text())
+
+    def names(path: str, schema: dict[str, Any]) -> Iterator[str]:
+        if "$ref" in schema:
+            schema = root_schema["definitions"][schema["$ref"].rpartition("/")[2]]
+        for name, value in schema.get("properties", {}).items():
+            yield path + name
+            yield from names(f"{path}{name}.", value)
+
+    return names("", root_schema)
+
+
 SECTIONS: dict[str, Callable[[Path], Iterator[str]]] = {
     section.__name__: section
-    for section in (python_names, flags, protos, crds, reasons, causes, metrics, deploy_paths)
+    for section in (flags, protos, crds, reasons, causes, metrics, deploy_paths, chart_values)
 }
 
 
