@@ -1,6 +1,7 @@
 """The reasons that appear in conditions, Events and metrics. They are public and never change."""
 
 from enum import StrEnum
+from typing import Protocol
 
 
 class Reason(StrEnum):
@@ -40,7 +41,11 @@ POD_REASONS = FAILURES - {
 DISRUPTIONS = frozenset({Reason.PREEMPTED, Reason.EVICTED, Reason.NODE_LOST})
 CRASHES = frozenset({Reason.CRASHED, Reason.OOM_KILLED})
 WAITS = frozenset({Reason.SCHEDULING_GATED, Reason.STARTUP_STALLED})
-"""Shown as the reason, but may end by themselves: no FailedToLoad, Warning or page."""
+"""The reasons that are waits while no cause says otherwise. Ask `is_wait` of a failure."""
+NODE_COMING = "NodeProvisioning"
+"""The cause of a pod that no node fits, while an autoscaler is adding one."""
+# The kubelet pulls the image without that Secret, which may well work.
+_HARMLESS_TO_A_STALL = ("", "PullSecretMissing")
 
 # The reasons of conditions while nothing has failed.
 ALL_GROUPS_READY = "AllGroupsReady"
@@ -54,3 +59,21 @@ SPEC_ACCEPTED = "SpecAccepted"
 MODEL_ABNORMAL = "ModelAbnormal"
 
 WARNINGS = (FAILURES - WAITS) | {MODEL_ABNORMAL}
+
+
+class _Explained(Protocol):
+    @property
+    def reason(self) -> str: ...
+    @property
+    def cause(self) -> str: ...
+
+
+def is_wait(failure: _Explained) -> bool:
+    """It is shown, but may end by itself: no FailedToLoad, Warning, rollback or page.
+
+    A pod's fields cannot tell a slow pull from a stuck mount, or a full cluster from one that is
+    growing. The reason is the same for both, and the cause decides.
+    """
+    if failure.reason == Reason.STARTUP_STALLED:
+        return failure.cause in _HARMLESS_TO_A_STALL
+    return failure.reason in WAITS or failure.cause == NODE_COMING
