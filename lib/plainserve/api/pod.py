@@ -92,6 +92,7 @@ class Container(Record, frozen=True):
     restart_policy: str = ""
     startup_probe: Probe | None = None
     liveness_probe: Probe | None = None
+    readiness_probe: Probe | None = None
     resources: Resources = Resources()
 
 
@@ -111,6 +112,7 @@ class PodResourceClaim(Record, frozen=True):
 class PodSpec(Record, frozen=True):
     node_name: str = ""
     scheduler_name: str = ""
+    restart_policy: str = ""
     init_containers: tuple[Container, ...] = ()
     containers: tuple[Container, ...] = ()
     readiness_gates: tuple[ReadinessGate, ...] = ()
@@ -126,6 +128,7 @@ class Pod(Object, frozen=True):
         Object.__post_init__(self)
         share_fields(self.metadata, "namespace", "labels", "annotations", "owner_references")
         share_fields(self.spec, "node_name", "scheduler_name", "init_containers", "containers")
+        share_fields(self.spec, "restart_policy")
         share_fields(self.status, "phase")
         for condition in self.status.conditions:
             share_fields(condition, "type", "status", "reason")

@@ -2,6 +2,13 @@
 
 from plainserve_extractor.classifier import classify
 from plainserve_extractor.classifier.classification import to_failure
+from plainserve_extractor.classifier.startup import (
+    Readings,
+    Step,
+    next_source,
+    progress_of,
+    step_of,
+)
 from plainserve_extractor.classifier.waiting_rules import Thresholds
 from plainserve_extractor.classifier.workloads import WORKLOADS, built_in_membership, membership
 from plainserve_extractor.evidence.diagnosis import Diagnosis
@@ -10,10 +17,15 @@ from plainserve_extractor.evidence.logs import diagnose
 __all__ = [
     "WORKLOADS",
     "Diagnosis",
+    "Readings",
+    "Step",
     "Thresholds",
     "built_in_membership",
     "classify",
     "diagnose",
     "membership",
+    "next_source",
+    "progress_of",
+    "step_of",
     "to_failure",
 ]

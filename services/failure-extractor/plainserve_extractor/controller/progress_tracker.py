@@ -10,8 +10,7 @@ from prometheus_client import Gauge
 
 from plainserve.api.meta import utc_now
 from plainserve.api.pod import Pod
-from plainserve.api.reasons import WAITS
-from plainserve.api.startup import PodProgress, is_shown_beside_failure
+from plainserve.api.startup import PodProgress, hides_progress, is_shown_beside_failure
 from plainserve.api.status import Progress
 from plainserve.kube.client import Client
 from plainserve.kube.lull import Lull
@@ -78,7 +77,7 @@ class ProgressTracker:
             start.timer.note(_progress(start))
             self._new.put_nowait((self._lull.clock(), start, is_first_sight))
         start.pod = pod
-        start.has_failed = history.failure is not None and history.failure.reason not in WAITS
+        start.has_failed = history.failure is not None and hides_progress(history.failure)
 
     def forget(self, pod: Pod) -> None:
         if self._starts.pop(pod.uid, None):

@@ -8,5 +8,6 @@ from plainserve_extractor.controller.evidence_reader import (
     EvidenceResult,
     read_evidence,
 )
+from plainserve_extractor.controller.progress_reader import read_progress
 
-__all__ = ["EvidenceRequest", "EvidenceResult", "read_evidence"]
+__all__ = ["EvidenceRequest", "EvidenceResult", "read_evidence", "read_progress"]
