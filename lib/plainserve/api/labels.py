@@ -35,9 +35,16 @@ ATTEMPTS = "plainserve.io/attempts"
 GROUP_REVISION = "plainserve.io/group-revision"
 # On the ControllerRevision of a ModelServing's last valid spec: the rest of that spec.
 ACCEPTED_SPEC = "plainserve.io/accepted-spec"
-# Annotations on a booster's ModelServing: the counts that the booster last wrote, the
-# scheduler that it picked, and the model's endpoint.
+# On the ControllerRevisions of valid specs: the highest number marks the last one.
+ACCEPTED_ORDER = "plainserve.io/accepted-order"
+# On a ControllerRevision, and on the pods made from it: the commit of the model that they serve.
+MODEL_COMMIT = "plainserve.io/model-commit"
+# On a PodDisruptionBudget, the role replicas that are down and do not use it up.
+WRITTEN_OFF = "plainserve.io/written-off"
+# Annotations on a booster's ModelServing: the counts and the queue that the booster last wrote,
+# the scheduler that it picked, and the model's endpoint.
 BOOSTER_REPLICAS = "plainserve.io/booster-replicas"
+BOOSTER_QUEUE = "plainserve.io/booster-queue"
 PICKED_SCHEDULER = "plainserve.io/picked-scheduler"
 URL = "plainserve.io/url"
 # On each pod, the `restartedAt` of the spec that it was made from.
