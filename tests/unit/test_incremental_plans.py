@@ -31,7 +31,7 @@ class Serving:
         metadata = replace(OWNER.metadata, generation=self.stored.metadata.generation + 1)
         self.stored = ModelServing(metadata, msgspec.Raw(msgspec.json.encode(manifest["spec"])))
         self.state.read_spec(self.stored)
-        self.state.specs.record(DryRunResult())
+        self.state.specs.judge(self.state.specs.untried, DryRunResult(), self.world.now)
         revision = children.controller_revision(OWNER, self.state.specs.spec.revision, {})
         stored = msgspec.json.decode(msgspec.json.encode(revision), type=ControllerRevision)
         self.revisions[stored.name] = stored

@@ -7,6 +7,12 @@ import msgspec
 
 from plainserve.api.meta import Record
 
+# From the start of the message, since the rest may quote the user's own names and values.
+_ADMISSION_PLUGIN = re.compile(
+    r'(?:Internal error occurred: |\S+ (?:"[^"]*" )?is forbidden: )?'
+    r"""(?:(?:admission|failed calling) webhook "|(?:\w+AdmissionPolicy|policy) ')"""
+)
+
 
 class KubeError(Exception):
     """Any failure to use the API server. The text is one line for the operator."""
@@ -69,7 +75,7 @@ class ApiError(KubeError):
 
     @property
     def invalid(self) -> bool:
-        """The object itself is wrong, so sending it again is pointless."""
+        """The object, with the defaults that the cluster gives it, fails validation."""
         return (
             self.code in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
             and not self.from_admission_plugin
@@ -86,7 +92,7 @@ class ApiError(KubeError):
 
     @property
     def from_admission_plugin(self) -> bool:
-        return "webhook" in self.message or "AdmissionPolicy" in self.message
+        return _ADMISSION_PLUGIN.match(self.message) is not None
 
     @property
     def refused(self) -> bool:

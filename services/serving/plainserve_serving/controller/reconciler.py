@@ -1,6 +1,7 @@
 """Reconciles one ModelServing. `Reconciler.reconcile` has the steps in order."""
 
 import logging
+from datetime import datetime
 from typing import TypeVar
 
 from prometheus_client import Counter
@@ -16,7 +17,7 @@ from plainserve_serving.controller.budgets import BudgetKeeper
 from plainserve_serving.controller.caches import Caches
 from plainserve_serving.controller.creator import Creator
 from plainserve_serving.controller.deletion import follow_deletion
-from plainserve_serving.controller.dry_run import try_pods, untried
+from plainserve_serving.controller.dry_run import DryRunResult, try_pods, untried
 from plainserve_serving.controller.executor import Executor
 from plainserve_serving.controller.meanwhile import Meanwhile
 from plainserve_serving.controller.premises import PremiseCheck
@@ -29,6 +30,7 @@ from plainserve_serving.planner.dependents import ObservedDependents, plan_depen
 from plainserve_serving.planner.plan import Plan
 from plainserve_serving.planner.role_events import role_events
 from plainserve_serving.rollback.guard import remembered
+from plainserve_serving.spec import Spec
 from plainserve_serving.status.without_plan import summarise_invalid
 
 T = TypeVar("T", bound=Object)
@@ -88,7 +90,7 @@ class Reconciler:
             await self._writer.write(
                 serving, summarise_invalid(serving, pods, violations, utc_now())
             )
-            return None
+            return _seconds_until(state.specs.retry_at)
 
         # 2. Plan.
         decided = state.plan(serving, spec, utc_now())
@@ -130,9 +132,9 @@ class Reconciler:
             raise creator.error
         if decided.is_empty and dependents.is_empty:
             state.planner.settle()
-        now = utc_now()
-        requeue_at = now if unfinished or creator.wrote else state.requeue_at(decided, now)
-        return None if requeue_at is None else max((requeue_at - now).total_seconds(), 0)
+        if unfinished or creator.wrote:
+            return 0
+        return _seconds_until(state.requeue_at(decided, utc_now()))
 
     async def _observe(self, serving: ModelServing) -> ServingState | None:
         """Brings the state up to date. None if the model is Kthena's."""
@@ -178,12 +180,18 @@ class Reconciler:
         self._budgets.forget(key)
 
     async def _dry_run(self, serving: ModelServing, state: ServingState) -> None:
-        """Asks the API server about a new spec's templates, and again after a rejection."""
-        specs = state.specs
-        retry = specs.dry_run.rejection and state.backoff.is_due(utc_now())
-        if spec := specs.untried or (specs.spec if retry else None):
+        """Asks the API server about a new spec's templates, and again while it refuses them."""
+
+        async def result_for(spec: Spec) -> DryRunResult:
             pods = untried(spec, state.children.pods())
-            specs.record(await try_pods(self._client, serving, spec, pods, state.backoff))
+            return await try_pods(self._client, serving, spec, pods, state.backoff)
+
+        specs = state.specs
+        if candidate := specs.candidate(utc_now()):
+            specs.judge(candidate, await result_for(candidate), utc_now())
+            state.planner.unsettle_all()
+        elif specs.spec and specs.dry_run.rejection and state.backoff.is_due(utc_now()):
+            specs.dry_run = await result_for(specs.spec)
 
     def _announce(self, serving: ModelServing, state: ServingState, decided: Plan) -> None:
         # The first plan after a restart finds what an earlier run has told of already.
@@ -205,3 +213,7 @@ class Reconciler:
             staying(kinds.POD_GROUP) if self._caches.pod_groups.served else None,
             self._caches.has_sub_groups,
         )
+
+
+def _seconds_until(time: datetime | None) -> float | None:
+    return None if time is None else max((time - utc_now()).total_seconds(), 0)

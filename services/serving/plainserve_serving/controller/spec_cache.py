@@ -1,15 +1,21 @@
 """Reads each generation of a ModelServing's spec once."""
 
+from datetime import datetime, timedelta
+
 from plainserve.api import kinds
 from plainserve.api.checks.violation import InvalidSpecError, Violation
 from plainserve.api.kinds import ModelServing
 from plainserve.api.reasons import Reason
 from plainserve.api.status import AVAILABLE
+from plainserve.kube.backoff import Backoff
 from plainserve_serving.controller.dry_run import DryRunResult
 from plainserve_serving.planner.children import Children
 from plainserve_serving.spec import Spec, read_spec
 from plainserve_serving.spec.last_valid import last_valid_spec
 from plainserve_serving.spec.scheduler import pick_scheduler
+
+# What the API server calls invalid depends on the cluster, as on a LimitRange's defaults.
+_RETRY = Backoff(first=5, longest=60)
 
 
 class SpecCache:
@@ -22,14 +28,19 @@ class SpecCache:
         self.untried: Spec | None = None
         """The present generation, until a dry run shows whether it is valid."""
         self.violations: list[Violation] = []
+        self.retry_at: datetime | None = None
+        """When to ask the API server again about a spec that it has called invalid."""
+        self._refused: Spec | None = None
+        self._refusals = 0
         self._max_pods = max_pods
         self._generation = -1
 
     def read(self, serving: ModelServing, children: Children, *, has_volcano: bool) -> bool:
-        """True for a new generation. Each is read once, so an invalid one is not tried again."""
+        """True for a new generation. Each is read once."""
         if self._generation == serving.metadata.generation:
             return False
         self._generation = serving.metadata.generation
+        self._refused, self._refusals, self.retry_at = None, 0, None
         earlier = self.spec.scheduler if self.spec else ""
         scheduler = pick_scheduler(earlier, children.pods().values(), has_volcano=has_volcano)
         try:
@@ -37,18 +48,24 @@ class SpecCache:
         except InvalidSpecError as error:
             self.untried, self.violations = None, error.violations
         if self.untried and _has_passed(serving):
-            self.record(DryRunResult())
+            self._accept(self.untried, DryRunResult())
         return True
 
-    def record(self, dry_run: DryRunResult) -> None:
-        """The dry run was of the untried spec, or else of pods of the valid one."""
-        if self.untried is None:
-            self.dry_run = dry_run
-        elif dry_run.violations:
-            self.violations = dry_run.violations
-        else:
-            self.spec, self.violations, self.dry_run = self.untried, [], dry_run
-        self.untried = None
+    def candidate(self, now: datetime) -> Spec | None:
+        """The present generation, if a dry run is to show now whether it is valid."""
+        return self.untried or (self._refused if self.retry_at and self.retry_at <= now else None)
+
+    def judge(self, candidate: Spec, dry_run: DryRunResult, now: datetime) -> None:
+        if not dry_run.violations:
+            self._accept(candidate, dry_run)
+            return
+        self._refusals += 1
+        self.untried, self._refused, self.violations = None, candidate, dry_run.violations
+        self.retry_at = now + timedelta(seconds=_RETRY.delay(self._refusals))
+
+    def _accept(self, spec: Spec, dry_run: DryRunResult) -> None:
+        self.spec, self.violations, self.dry_run = spec, [], dry_run
+        self.untried = self._refused = self.retry_at = None
 
     def last_valid(self, serving: ModelServing, children: Children) -> Spec | None:
         if self.spec is None:

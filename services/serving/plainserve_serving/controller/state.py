@@ -108,7 +108,7 @@ class ServingState:
     def hold_back(self, dry_run: DryRunResult) -> None:
         """No running pod makes way for these, until the back-off has them tried again."""
         rejected = {*self.specs.dry_run.rejected, *dry_run.rejected}
-        self.specs.record(DryRunResult([], dry_run.rejection, rejected))
+        self.specs.dry_run = DryRunResult([], dry_run.rejection, rejected)
         self.backoff.postpone(utc_now())
 
     def fork(self, children: Children) -> "ServingState":
@@ -209,6 +209,7 @@ class ServingState:
         times = (
             decided.requeue_at,
             self.planner.requeue_at,
+            self.specs.retry_at,
             self.backoff.retry_at,
             self.backoff.look_at,
             self.guard.due_at,

@@ -79,6 +79,9 @@ class IncrementalPlanner:
     def forget(self, group: int) -> None:
         """The group was planned without a pod that exists, so it is read from its pods anew."""
         self.layout.groups.pop(group, None)
+        self.unsettle_all()
+
+    def unsettle_all(self) -> None:
         self._unsettled = None
 
     def settle(self) -> None:
