@@ -231,13 +231,34 @@ def test_an_error_that_was_survived_stays_survived_behind_noise():
     assert explained(CRASH + noise + HEALTHY + noise) is None
 
 
-def test_a_log_that_is_too_varied_to_shorten_says_so():
-    chance = random.Random(1)
-    noise = repeated(
-        lambda _: f"INFO {''.join(chance.choices(string.ascii_letters, k=90))}\n", 3 * MEBIBYTE
+def varied(size):
+    chance = random.Random(size)
+    return repeated(
+        lambda _: f"INFO {''.join(chance.choices(string.ascii_letters, k=400))}\n", size
     )
-    assert "only the end is read" in why("--log=-", log=noise).stderr
-    assert explained(noise + CRASH)["cause"] == "GpuOutOfMemory"
+
+
+@pytest.mark.parametrize(
+    ("form", "size"), [("plain", MEBIBYTE), ("plain", 9 * MEBIBYTE), ("json-file", 3 * MEBIBYTE)]
+)
+def test_an_error_is_found_behind_lines_that_all_differ(form, size):
+    failure = explained(FORMS[form](varied(MEBIBYTE // 2) + CRASH + varied(size)))
+    assert (failure["cause"], failure["evidence"]) == ("GpuOutOfMemory", CUDA_OOM)
+
+
+def test_all_of_a_varied_log_is_judged_as_a_short_one_would_be():
+    noise = varied(MEBIBYTE)
+    wrapper = traceback("RuntimeError: Engine core initialization failed. See root cause above.")
+    assert explained(traceback(CUDA_OOM) + noise + wrapper)["evidence"] == CUDA_OOM
+    assert explained(CRASH + noise, "--exit-code=137")["evidence"] == CUDA_OOM
+    assert explained(CRASH + noise + HEALTHY + varied(MEBIBYTE + 1)) is None
+    assert why("--log=-", log=noise).stderr == ""
+
+
+def test_one_pods_varied_lines_do_not_hide_anothers_error():
+    log = prefixed("[pod/a/engine] ", CRASH)
+    log += prefixed("[pod/b/engine] ", varied(3 * MEBIBYTE) + HEALTHY)
+    assert explained(log)["pod"] == "a"
 
 
 @settings(max_examples=30, derandomize=True, deadline=None)

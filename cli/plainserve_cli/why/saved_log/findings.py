@@ -1,20 +1,27 @@
 """Builds the report on a saved log, in the form of the report on a model."""
 
+import itertools
+from collections.abc import Iterable
+
 from plainserve.api import message
 from plainserve.api.reasons import Reason
 from plainserve.api.redaction.redact import clean
 from plainserve_cli.terminal import safe
 from plainserve_cli.why.report import FailureReport, ModelReport, Report, Source, State
 from plainserve_cli.why.saved_log.repeats import without_repeats
+from plainserve_cli.why.saved_log.search import standing_errors
 from plainserve_cli.why.saved_log.streams import Origin, read_streams
 from plainserve_extractor.public import Diagnosis, diagnose
 
-_MANY_LINES = 2000
 
-
-def report_on_log(name: str, log: str, exit_code: int | None) -> Report:
+def report_on_log(name: str, log: str, earlier: Iterable[str], exit_code: int | None) -> Report:
+    """`earlier` has the parts of the log that come before `log`. They are read only if need be."""
     streams = {origin: without_repeats(text) for origin, text in read_streams(log).items()}
     errors = _errors(streams, exit_code)
+    is_explained = any(diagnosis.cause and diagnosis.evidence for _, diagnosis in errors)
+    if not is_explained:
+        standing = standing_errors(itertools.chain(earlier, [log]), exit_code)
+        errors = _errors(streams | standing, exit_code)
     failure = _failure(errors, exit_code) if errors else None
     model = ModelReport(
         kind="Log",
@@ -30,8 +37,6 @@ def report_on_log(name: str, log: str, exit_code: int | None) -> Report:
         failure=failure,
     )
     notes = []
-    if not failure and any(text.count("\n") > _MANY_LINES for text in streams.values()):
-        notes.append("Of a long log only the end is read. To look further back, cut it with head.")
     if others := ["/".join(filter(None, origin)) for origin, _ in errors[1:] if any(origin)]:
         notes.append(clean(f"There are errors in the lines of {', '.join(others)} too."))
     return Report([model], notes)

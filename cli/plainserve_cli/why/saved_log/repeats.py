@@ -6,7 +6,7 @@ of every kind of line stays, and with it any sign that the program got past an e
 """
 
 import string
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 # Larger blocks keep more noise around an error, and smaller ones take longer.
 BLOCK_SIZE = 8 * 1024
@@ -19,22 +19,33 @@ _TELLING = (set(string.ascii_letters) - set(string.hexdigits)) | {"\n", "\r"}
 _VARYING = bytes(byte for byte in range(256) if chr(byte) not in _TELLING)
 
 
-def within_memory(chunks: Iterable[str]) -> str:
-    """A log that is small enough is left whole, since it may hold the lines of several programs."""
+def within_memory(chunks: Iterable[str], put_aside: Callable[[str], object]) -> str:
+    """The end of the log. What comes before it and is no mere repeat goes to `put_aside`, in order.
+
+    A log that is small enough is left whole, since it may hold the lines of several programs.
+    """
+
+    def shortened(blocks: list[str]) -> list[str]:
+        earlier, kept = _last_of_each(blocks)
+        for block in earlier:
+            put_aside(block)
+        return kept
+
     blocks: list[str] = []
     size = 0
     for block in _blocks(chunks):
         blocks.append(block)
         size += len(block)
         if size > _MOST_HELD:
-            blocks = _last_of_each(blocks)
+            blocks = shortened(blocks)
             size = sum(map(len, blocks))
-    return "".join(_last_of_each(blocks) if size > _MOST_KEPT else blocks)
+    return "".join(shortened(blocks) if size > _MOST_KEPT else blocks)
 
 
 def without_repeats(text: str) -> str:
     chunks = (text[at : at + BLOCK_SIZE] for at in range(0, len(text), BLOCK_SIZE))
-    return "".join(_last_of_each(list(_blocks(chunks))))
+    earlier, kept = _last_of_each(list(_blocks(chunks)))
+    return "".join(earlier + kept)
 
 
 def _blocks(chunks: Iterable[str]) -> Iterator[str]:
@@ -49,19 +60,20 @@ def _blocks(chunks: Iterable[str]) -> Iterator[str]:
     yield unfinished
 
 
-def _last_of_each(blocks: list[str]) -> list[str]:
+def _last_of_each(blocks: list[str]) -> tuple[list[str], list[str]]:
+    """The blocks for which there is no room, as they are, and those that are kept of the rest."""
     kept: list[str] = []
     later: set[bytes] = set()
     size = 0
-    for block in reversed(blocks):
+    for at, block in reversed(list(enumerate(blocks))):
         lines = _kinds_of_line(block)
         if not lines <= later or not kept:
             kept.append(block)
             later |= lines
             size += len(block)
             if size > _MOST_KEPT:
-                break
-    return kept[::-1]
+                return blocks[:at], kept[::-1]
+    return [], kept[::-1]
 
 
 def _kinds_of_line(block: str) -> set[bytes]:

@@ -2,10 +2,11 @@
 
 import functools
 import sys
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import cast
+from typing import IO, cast
 
 import webencodings
 
@@ -15,9 +16,14 @@ from plainserve_cli.why.exits import Exit, WhyError
 from plainserve_cli.why.saved_log import repeats
 from plainserve_cli.why.saved_log.findings import report_on_log
 
+_PART_SIZE = 1024 * 1024
+
 
 def explain_log(path: str, exit_code: int | None, *, as_json: bool) -> Exit:
-    report = report_on_log("stdin" if path == "-" else path, _read(path), exit_code)
+    # A pipe cannot be read twice, so what does not fit in memory waits in a file with no name.
+    with tempfile.SpooledTemporaryFile(_PART_SIZE, "w+", encoding="utf-8", newline="") as earlier:
+        log = _read(path, functools.partial(_put_aside, earlier))
+        report = report_on_log("stdin" if path == "-" else path, log, _parts(earlier), exit_code)
     if as_json:
         display.print_json(report)
     else:
@@ -26,7 +32,22 @@ def explain_log(path: str, exit_code: int | None, *, as_json: bool) -> Exit:
     return report.exit_code
 
 
-def _read(path: str) -> str:
+def _put_aside(file: IO[str], text: str) -> None:
+    try:
+        file.write(text)
+        file.flush()
+    except OSError as error:
+        problem = f"a log this long needs a temporary file: {error.strerror}; set TMPDIR"
+        raise WhyError(problem, Exit.USAGE) from error
+
+
+def _parts(file: IO[str]) -> Iterator[str]:
+    file.seek(0)
+    while part := file.read(_PART_SIZE):
+        yield part + file.readline(_PART_SIZE)
+
+
+def _read(path: str, put_aside: Callable[[str], None]) -> str:
     if path == "-" and sys.stdin is None:
         raise WhyError("cannot read the log: standard input is closed", Exit.USAGE)
     try:
@@ -34,6 +55,6 @@ def _read(path: str) -> str:
             chunks = iter(functools.partial(file.read, repeats.BLOCK_SIZE), b"")
             # It follows a byte order mark, which is how PowerShell's UTF-16 begins.
             text, _ = webencodings.iter_decode(chunks, webencodings.UTF8, errors="replace")
-            return repeats.within_memory(cast("Iterator[str]", text))
+            return repeats.within_memory(cast("Iterator[str]", text), put_aside)
     except OSError as error:
         raise WhyError(f"cannot read the log {path!r}: {error.strerror}", Exit.USAGE) from error
