@@ -3,6 +3,7 @@
 import pytest
 
 from plainserve.api.schema import booster as schema
+from plainserve_booster.conversion.model import Images
 from plainserve_booster.engines import ENGINES
 from tests.support.conversion import WITH_SIDECAR, convert, roles
 from tests.support.manifests import booster, disaggregated, worker
@@ -91,3 +92,10 @@ def test_llama_cpp_gets_no_sidecar_that_could_not_read_it():
     patch = {"spec": {"containers": [{"name": "runtime", "workingDir": "/"}]}}
     (role,) = roles(manifest("LlamaCpp", podTemplate=patch), WITH_SIDECAR)
     assert [c["name"] for c in role["entryTemplate"]["spec"]["containers"]] == ["engine"]
+
+
+@pytest.mark.parametrize("backend_type", schema.SERVER_BACKENDS)
+def test_engines_listen_on_ipv6_where_pods_have_it_first(backend_type):
+    (role,) = roles(manifest(backend_type), Images(ipv6=True))
+    arguments = role["entryTemplate"]["spec"]["containers"][0]["args"]
+    assert arguments[arguments.index("--host") + 1] == "::"

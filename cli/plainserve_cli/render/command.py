@@ -31,6 +31,9 @@ def render(
     runtime_image: Annotated[
         str, typer.Option(help="As on the booster: adds Kthena's sidecar.", show_default=False)
     ] = "",
+    ipv6: Annotated[
+        bool, typer.Option("--ipv6", help="As on the booster: engines listen on IPv6.")
+    ] = False,
     max_pods: Annotated[
         int | None, typer.Option(min=1, help="As on serving, and with its default.")
     ] = None,
@@ -54,7 +57,9 @@ def render(
     ):
         if not form.fits(value):
             terminal.fail("render", f"{flag} must be {form.in_words}", _USAGE_ERROR)
-    images = Images.from_flags(downloader_image, runtime_image, helper_image, helper_pull_secret)
+    images = Images.from_flags(
+        downloader_image, runtime_image, helper_image, helper_pull_secret, ipv6=ipv6
+    )
     run = Run(Settings(images, scheduler, max_pods or DEFAULT_MAX_PODS, namespace), quiet=quiet)
     try:
         for name in files:

@@ -32,6 +32,7 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
         options.runtime_image,
         options.helper_image,
         options.helper_pull_secret,
+        ipv6=options.ipv6,
     )
     controller, take_over = Controller("booster"), TakeOver(allowed=options.take_over)
     servicer = server.Booster(caches, summaries, controller.add)
@@ -118,5 +119,6 @@ def main() -> None:
         "",
         "the image of Kthena's runtime sidecar, which is left out without one",
     )
+    parser.switch("--ipv6", "engines listen on IPv6, for pods that have it as their first address")
     leadership.add_flags(parser)
     process.run(parser, _build)

@@ -1,4 +1,4 @@
-"""The images that the operator chooses for generated pods."""
+"""What the operator chooses for generated pods: their images, and their address family."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -8,7 +8,7 @@ KTHENA_DOWNLOADER = "ghcr.io/volcano-sh/downloader:v1.0.0"
 
 @dataclass(frozen=True)
 class Images:
-    """The booster's flags for images."""
+    """The booster's flags for pods."""
 
     downloader: str = KTHENA_DOWNLOADER
     """It takes the arguments of Kthena's downloader."""
@@ -19,10 +19,15 @@ class Images:
     helper_pull_secret: str = ""
     insists_on_downloader: bool = False
     """The operator named `downloader`. Only this can tell, if they named the default."""
+    ipv6: bool = False
+    """Pods have IPv6 as their first address, which probes and Services use."""
 
     @classmethod
-    def from_flags(cls, downloader: str, runtime: str, helper: str, pull_secret: str) -> Self:
-        return cls(downloader or KTHENA_DOWNLOADER, runtime, helper, pull_secret, bool(downloader))
+    def from_flags(
+        cls, downloader: str, runtime: str, helper: str, pull_secret: str, *, ipv6: bool = False
+    ) -> Self:
+        named = bool(downloader)
+        return cls(downloader or KTHENA_DOWNLOADER, runtime, helper, pull_secret, named, ipv6)
 
     @property
     def chosen_downloader(self) -> str:

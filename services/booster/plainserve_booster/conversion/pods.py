@@ -30,7 +30,7 @@ def pod_template(
     backend = model.backend
     peer_steps = init_containers.peer_steps(worker, images)
     steps = [*init_containers.download_steps(model, worker, images), *peer_steps]
-    engine = _engine(model, worker, entry=entry)
+    engine = _engine(model, worker, images, entry=entry)
     volumes = [{"name": "dshm", "emptyDir": {"medium": "Memory"}}]
     if source := model.storage.source:
         volumes.insert(0, {"name": containers.weights_volume_name(model), **source})
@@ -97,7 +97,7 @@ def _env(model: Model, worker: Worker) -> list[Json]:
     return own + model.engine.env(worker)
 
 
-def _engine(model: Model, worker: Worker, *, entry: bool) -> Json:
+def _engine(model: Model, worker: Worker, images: Images, *, entry: bool) -> Json:
     limits = (w.spec.get("resources", {}).get("limits", {}) for w in model.workers)
     launch = Launch(
         worker,
@@ -107,6 +107,7 @@ def _engine(model: Model, worker: Worker, *, entry: bool) -> Json:
         model.served_name,
         model.variables,
         on_nvidia=any(parse_quantity(limit.get("nvidia.com/gpu")) for limit in limits),
+        ipv6=images.ipv6,
     )
     name, shared_memory = (
         engine_name(model, entry=entry),

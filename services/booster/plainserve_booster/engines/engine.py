@@ -44,6 +44,12 @@ class Launch:
     variables: Mapping[str, str]
     """Those of backend.env that have a literal value."""
     on_nvidia: bool
+    ipv6: bool
+
+    @property
+    def any_address(self) -> str:
+        """The host at which the probes and the Service reach an engine."""
+        return "::" if self.ipv6 else "0.0.0.0"
 
 
 class Endpoint(NamedTuple):

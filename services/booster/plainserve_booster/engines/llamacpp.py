@@ -50,7 +50,8 @@ class LlamaCpp(Engine):
 
     def command(self, launch: Launch) -> Json:
         config = launch.worker.config
-        values: Json = {"host": "0.0.0.0", "port": config.port, "metrics": True, **config.values}
+        values: Json = {"host": launch.any_address, "port": config.port, "metrics": True}
+        values |= config.values
         if not self.served_name(config):
             values[config.name_in_use(*self.name_flags)] = launch.served_name
         for name in values.keys() & _MODEL_FILES:

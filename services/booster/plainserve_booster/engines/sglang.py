@@ -51,7 +51,8 @@ class SGLang(Engine):
 
     def command(self, launch: Launch) -> Json:
         worker, config = launch.worker, launch.worker.config
-        values = {"host": "0.0.0.0", "port": config.port, "enable-metrics": True} | config.values
+        values: Json = {"host": launch.any_address, "port": config.port, "enable-metrics": True}
+        values |= config.values
         values["served-model-name"] = self.served_name(config) or launch.served_name
         path = as_text(values.pop(config.name_in_use("model-path", "model"), launch.model_path))
         if worker.pods > 1 and not any(size in values for size in self.device_flags(config)):

@@ -47,6 +47,8 @@ class VLLM(Engine):
         values = dict(worker.config.values)
         if not self.served_name(worker.config):
             values["served-model-name"] = launch.served_name
+        if launch.ipv6:
+            values.setdefault("host", launch.any_address)
         if worker.pods > 1 and not any(size in values for size in _SIZES):
             values["pipeline-parallel-size"] = worker.pods
         if not launch.entry:
