@@ -47,6 +47,14 @@ BOOSTER_REPLICAS = "plainserve.io/booster-replicas"
 BOOSTER_QUEUE = "plainserve.io/booster-queue"
 PICKED_SCHEDULER = "plainserve.io/picked-scheduler"
 URL = "plainserve.io/url"
+# On a booster's ModelServing: the helper image that new pods take instead of their template's.
+HELPER_IMAGE = "plainserve.io/helper-image"
+# On a booster's pod: its local volumes that an eviction may discard. While a budget protects the
+# model, serving passes them on to the cluster autoscaler.
+DISPOSABLE_VOLUMES = "plainserve.io/disposable-volumes"
+SAFE_TO_EVICT_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+# A label on a pod whose engine a scrape would wake.
+SLEEPS = "plainserve.io/sleeps"
 # On each pod, the `restartedAt` of the spec that it was made from.
 RESTARTED_AT = "plainserve.io/restarted-at"
 

@@ -2,11 +2,13 @@
 
 from plainserve_serving.manifests import children, pod_group
 from plainserve_serving.spec import DEFAULT_MAX_PODS, Spec, read_spec
+from plainserve_serving.spec.acceptance import accept_spec
 from plainserve_serving.spec.validation import used_templates
 
 __all__ = [
     "DEFAULT_MAX_PODS",
     "Spec",
+    "accept_spec",
     "children",
     "pod_group",
     "read_spec",

@@ -323,7 +323,7 @@ spec:
                       fieldPath: .rollingUpdateConfiguration
                   disruptionBudget:
                     type: object
-                    description: Limits evictions, as in a drain, for a model of two or more groups.
+                    description: Limits evictions, as in a drain.
                     properties:
                       maxUnavailable:
                         description: How many groups may be down at once. Default 1. With 100% there is

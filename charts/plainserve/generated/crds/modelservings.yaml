@@ -76,7 +76,8 @@ spec:
                 minimum: 0
               schedulerName:
                 type: string
-                description: By default, volcano where it is installed, else default-scheduler.
+                description: By default, volcano if it is installed and the model needs a gang, a topology
+                  or a queue, else default-scheduler.
               recoveryPolicy:
                 type: string
                 description: What is rebuilt when a pod fails.
@@ -149,7 +150,7 @@ spec:
                   fieldPath: .rollingUpdateConfiguration
               disruptionBudget:
                 type: object
-                description: Limits evictions, as in a drain, for a model of two or more groups.
+                description: Limits evictions, as in a drain.
                 properties:
                   maxUnavailable:
                     description: How many groups may be down at once. Default 1. With 100% there is no
@@ -311,11 +312,11 @@ spec:
                     minimum: 0
                   gangPolicy:
                     type: object
-                    description: For Volcano.
+                    description: For Volcano. Without it, one replica of each role must fit at once.
                     properties:
                       minRoleReplicas:
                         type: object
-                        description: How many replicas of each role must fit at once.
+                        description: How many replicas of each role must fit at once. Default all.
                         additionalProperties:
                           type: integer
                           format: int32

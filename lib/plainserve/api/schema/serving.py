@@ -62,7 +62,7 @@ ROLLOUT_STRATEGY = ruled(
 # No field here has a default: the booster must be able to write a child under older CRDs.
 DISRUPTION_BUDGET = ruled(
     record(
-        "Limits evictions, as in a drain, for a model of two or more groups.",
+        "Limits evictions, as in a drain.",
         maxUnavailable=count_or_percent(
             "How many groups may be down at once. Default 1. With 100% there is no budget."
         ),
@@ -134,9 +134,12 @@ _TEMPLATE = ruled(
             "How long a crashed pod may take to recover by itself.", 64, default=0, minimum=0
         ),
         gangPolicy=record(
-            "For Volcano.",
+            "For Volcano. Without it, one replica of each role must fit at once.",
             minRoleReplicas=ruled(
-                mapping("How many replicas of each role must fit at once.", integer(minimum=0)),
+                mapping(
+                    "How many replicas of each role must fit at once. Default all.",
+                    integer(minimum=0),
+                ),
                 rule("self == oldSelf", "minRoleReplicas is immutable"),
             ),
         ),
@@ -169,7 +172,10 @@ SPEC = ruled(
         "",
         ("template",),
         replicas=integer("Serving groups.", default=1, minimum=0),
-        schedulerName=string("By default, volcano where it is installed, else default-scheduler."),
+        schedulerName=string(
+            "By default, volcano if it is installed and the model needs a gang, a topology or a "
+            "queue, else default-scheduler."
+        ),
         recoveryPolicy=string(
             "What is rebuilt when a pod fails.",
             enum=["ServingGroupRecreate", "RoleRecreate", "None"],

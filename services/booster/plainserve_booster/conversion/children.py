@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from plainserve.api import kinds, labels
+from plainserve.api import kinds, labels, scheduling
 from plainserve.api.checks.structure import with_defaults
 from plainserve.api.digest import digest
-from plainserve.api.meta import Json, Object, controller_reference
+from plainserve.api.meta import Json, Object, ObjectWithSpec, controller_reference
 from plainserve.api.schema import serving as serving_schema
 from plainserve_booster.conversion.model import Images, Model
 from plainserve_booster.conversion.naming import fitted
@@ -46,6 +46,41 @@ def templates_of(
     }
 
 
+def pick_scheduler(
+    owner: Object,
+    model: Model,
+    templates: Templates,
+    running: Iterable[ObjectWithSpec] = (),
+    *,
+    has_volcano: bool,
+) -> str:
+    """Empty if the backend names one. `running` has the model's ModelServings."""
+    if model.backend.get("schedulerName"):
+        return ""
+    needs = scheduling.needs_of(owner, {"roles": _roles(model, templates)})
+    newest = max(running, key=lambda serving: serving.metadata.creation_timestamp, default=None)
+    if newest is None:
+        return scheduling.pick_scheduler(needs, has_volcano=has_volcano)
+    spec, notes = newest.decode_spec(), newest.metadata.annotations
+    needs = needs._replace(placement=needs.placement or bool(_own_queue(newest)))
+    # The note outlives an edit of the child, which is to be repaired.
+    former = notes.get(labels.PICKED_SCHEDULER) or spec.get("schedulerName", "")
+    has_volcano |= notes.get(labels.PICKED_SCHEDULER) == scheduling.VOLCANO
+    former_needs = scheduling.needs_of(newest, spec.get("template", {}))
+    return scheduling.pick_scheduler(needs, former, former_needs, has_volcano=has_volcano)
+
+
+def scheduling_inputs(owner: Object, running: Iterable[Object]) -> object:
+    """What the scheduler and the queue depend on, and can change without a new generation."""
+    return scheduling.queue_of(owner), any(map(_own_queue, running))
+
+
+def _own_queue(serving: Object) -> str:
+    """One that the user has put on the child itself."""
+    is_ours = labels.BOOSTER_QUEUE in serving.metadata.annotations
+    return "" if is_ours else scheduling.queue_of(serving)
+
+
 def children_of(
     owner: Object,
     model: Model,
@@ -58,9 +93,16 @@ def children_of(
     url = "" if model.disaggregated else f"{scheme}://{owner.name}.{owner.namespace}.svc:{port}"
     templates = templates or templates_of(owner, model, images)
     spec = _serving(model, templates, picked_scheduler)
-    entry_pods = {labels.MODEL_UID: uid_in(templates.values()), labels.ENTRY: "true"}
+    entry_pods = {
+        labels.MODEL_UID: uid_in(templates.values()),
+        # Any template can carry the UID, but none can set this.
+        labels.SERVING_NAME: model.child_name,
+        labels.ENTRY: "true",
+    }
     serving = _child(kinds.MODEL_SERVING, owner, model, model.child_name, spec)
-    serving["metadata"]["annotations"] = {labels.URL: url} if url else {}
+    queue = scheduling.queue_of(owner)
+    notes = {labels.URL: url, labels.QUEUE_NAME: queue, labels.BOOSTER_QUEUE: queue}
+    serving["metadata"]["annotations"] = {key: value for key, value in notes.items() if value}
     route = _child(kinds.MODEL_ROUTE, owner, model, owner.name, _route(model))
     route["metadata"]["labels"][labels.BACKEND_NAME] = ""
     return Children(
@@ -103,11 +145,15 @@ def _child(kind: kinds.Kind[Object], owner: Object, model: Model, name: str, spe
     return kind.manifest(metadata, spec=spec)
 
 
-def _serving(model: Model, templates: Templates, picked_scheduler: str) -> Json:
-    roles = [
+def _roles(model: Model, templates: Templates) -> list[Json]:
+    return [
         {"name": w.role, "replicas": w.replicas, "workerReplicas": w.pods - 1, **templates[w.role]}
         for w in model.workers
     ]
+
+
+def _serving(model: Model, templates: Templates, picked_scheduler: str) -> Json:
+    roles = _roles(model, templates)
     spans_pods = any(worker.pods > 1 for worker in model.workers)
     spec = {
         "replicas": model.backend["replicas"],
@@ -117,7 +163,7 @@ def _serving(model: Model, templates: Templates, picked_scheduler: str) -> Json:
         "rolloutStrategy": model.backend.get("rolloutStrategy"),
         "disruptionBudget": model.backend.get("disruptionBudget"),
         "restartedAt": model.backend.get("restartedAt"),
-        # No gangPolicy: all replicas are the default, and minRoleReplicas could never change.
+        # No gangPolicy: it would tie engines together that do not need each other.
         "template": {"restartGracePeriodSeconds": _RESTART_GRACE_SECONDS, "roles": roles},
     }
     filled: Json = with_defaults(spec, serving_schema.SPEC)

@@ -8,7 +8,13 @@ from plainserve.api.meta import Json, ObjectWithSpec
 
 # The server fills these in, and they are not ours to set.
 _ALLOCATED = ("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy")
-_OUR_ANNOTATIONS = (labels.URL, labels.BOOSTER_REPLICAS, labels.PICKED_SCHEDULER)
+_OUR_ANNOTATIONS = (
+    labels.URL,
+    labels.BOOSTER_REPLICAS,
+    labels.BOOSTER_QUEUE,
+    labels.PICKED_SCHEDULER,
+    labels.HELPER_IMAGE,
+)
 
 
 def with_replica_record(serving: Json, picked_scheduler: str) -> Json:
@@ -29,9 +35,10 @@ def repair(wanted: Json, stored: ObjectWithSpec) -> Json | None:
             spec, have, stored.metadata.annotations.get(labels.BOOSTER_REPLICAS, "")
         )
     metadata, ours = stored.metadata, wanted["metadata"]
-    annotations = {
-        key: value for key, value in metadata.annotations.items() if key in _OUR_ANNOTATIONS
-    }
+    keys = {*_OUR_ANNOTATIONS, *ours.get("annotations", {})}
+    # A queue that the user put on the child itself stays, while the ModelBooster names none.
+    keys |= {labels.QUEUE_NAME} if labels.BOOSTER_QUEUE in metadata.annotations else set()
+    annotations = {key: value for key, value in metadata.annotations.items() if key in keys}
     changes = {
         "labels": {
             key: value for key, value in ours["labels"].items() if metadata.labels.get(key) != value

@@ -10,6 +10,9 @@ from plainserve.api.meta import Json, ObjectWithSpec
 from plainserve.api.reasons import Reason
 from plainserve.api.status import AVAILABLE
 
+# The selectors name the ModelServing, so they move with a backend's name.
+_REACH = ("ports", "selector", "workloadPort", "workloadSelector")
+
 
 def can_run(serving: ModelServing) -> bool:
     """Serving has tried its pods, and at most a full quota stands in their way."""
@@ -43,7 +46,7 @@ def moves_port(wanted: Json | None, stored: ObjectWithSpec) -> bool:
     if written_for == wanted["metadata"]["labels"][labels.CHILD_REVISION]:
         return False
     have = stored.decode_spec()
-    return any(have.get(field) != wanted["spec"].get(field) for field in ("ports", "workloadPort"))
+    return any(have.get(field) != wanted["spec"].get(field) for field in _REACH)
 
 
 def _is_accepted(serving: ModelServing) -> bool:

@@ -1,41 +1,60 @@
-"""The Volcano PodGroup that makes a serving group be scheduled all at once, or not at all."""
+"""The Volcano PodGroup that has the pods which need each other placed at once, or not at all."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import TypeAlias
 
-from plainserve.api import kinds, labels, names
+from plainserve.api import kinds, labels, names, scheduling
 from plainserve.api.meta import Json, Object, ObjectWithSpec
 from plainserve.api.quantity import format_quantity, parse_quantity
 from plainserve_serving.manifests.children import child_metadata
 from plainserve_serving.spec import Spec
 from plainserve_serving.spec.revisions import RoleTemplate
 
-SCHEDULER = "volcano"
+SCHEDULER = scheduling.VOLCANO
 
+Gang: TypeAlias = Sequence[tuple[RoleTemplate, int]]
+"""Each role, with the number of its replicas that must be placed together."""
 _Amounts: TypeAlias = Mapping[str, Fraction]
+
+
+def gang_of(
+    owner: Object, spec: Spec, roles: Iterable[tuple[RoleTemplate, int]], *, sub_groups: bool
+) -> Gang:
+    """One replica of each role, which is what a group needs to serve, unless a gangPolicy says."""
+    roles, controller = list(roles), owner.controller
+    # That of a ModelBooster's child is a leftover of Kthena's, which the schema lets nobody remove.
+    is_generated = controller is not None and controller.kind == kinds.MODEL_BOOSTER.name
+    if "gangPolicy" in spec.settings["template"] and not is_generated:
+        return [(role, min(spec.min_role_replicas.get(role.name, n), n)) for role, n in roles]
+    # Without subgroups Volcano only counts pods, and could take parts of two replicas for a whole.
+    alike = [role.size for role, count in roles if count] == [1]
+    return [(role, min(count, 1) if sub_groups or alike else count) for role, count in roles]
+
+
+def resources_of(pods: Iterable[tuple[Json, int]]) -> Json:
+    """What these pod templates request in all. Each comes with its number of pods."""
+    total = _total(_times(count, pod_amounts(template)) for template, count in pods if count)
+    return {name: format_quantity(amount) for name, amount in sorted(total.items()) if amount}
 
 
 def pod_group_spec(
     owner: Object, spec: Spec, roles: Iterable[tuple[RoleTemplate, int]], *, sub_groups: bool
 ) -> Json:
     """`roles` has the group's own templates, each with its number of replicas."""
-    gang = [
-        (role, min(spec.min_role_replicas.get(role.name, count), count)) for role, count in roles
-    ]
-    needed: list[_Amounts] = []
-    for role, replicas in gang:
-        needed.append(_times(replicas, pod_amounts(role.entry)))
-        if role.worker is not None and role.size > 1:
-            needed.append(_times(replicas * (role.size - 1), pod_amounts(role.worker)))
+    gang = gang_of(owner, spec, roles, sub_groups=sub_groups)
+    entries = [(role.entry, replicas) for role, replicas in gang]
+    workers = [(role.at(1), replicas * (role.size - 1)) for role, replicas in gang]
     result: Json = {
         "minMember": sum(replicas * role.size for role, replicas in gang),
-        "minResources": {
-            name: format_quantity(n) for name, n in sorted(_total(needed).items()) if n
-        },
+        "minResources": resources_of(entries + workers),
     }
-    if queue := owner.metadata.annotations.get(labels.QUEUE_NAME):
+    templates = [
+        {"entryTemplate": r.entry, "workerTemplate": r.at(1), "workerReplicas": r.size - 1}
+        for r, _ in gang
+    ]
+    if queue := scheduling.queue_of(owner, templates):
         result["queue"] = queue
     # Volcano queues and preempts by the PodGroup's priority, and ignores its pods'.
     priorities = (role.entry.get("spec", {}).get("priorityClassName") for role, _ in gang)

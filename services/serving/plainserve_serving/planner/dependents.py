@@ -1,6 +1,6 @@
 """Plans what a layout needs beside pods: revisions, PodGroups, Services and repairs."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, TypeAlias
@@ -10,10 +10,11 @@ from plainserve.api.failure import Failure
 from plainserve.api.meta import Json, Object, ObjectWithSpec
 from plainserve.api.names import Slot
 from plainserve_serving.manifests import children, pod_group
-from plainserve_serving.planner import repairs
+from plainserve_serving.planner import gangs, repairs
 from plainserve_serving.planner.layout import Group
 from plainserve_serving.planner.plan import Plan, scale_target
 from plainserve_serving.spec.last_valid import record_of
+from plainserve_serving.spec.revisions import RoleTemplate
 
 Scope: TypeAlias = tuple[int | str, ...] | str
 """The pods that need an object: those whose slots start like this, or those of this revision."""
@@ -101,15 +102,19 @@ def plan_dependents(
     *,
     spec_is_valid: bool = True,
     own_revision: str = "",
+    refused: Collection[Slot] = (),
 ) -> DependentsPlan:
-    """`own_revision` is that of the user's spec, which a plan after a rollback does not follow."""
+    """`own_revision` is that of the user's spec, which a plan after a rollback does not follow.
+
+    `refused` has the pods that could not be created at the last try.
+    """
     recorded = (own_revision or plan.context.spec.revision.name) if spec_is_valid else ""
     gang = _is_gang(plan, existing)
     dependents = DependentsPlan(gang)
     if plan.groups is None:
         revisions = list(_revisions(owner, plan, existing, dependents, recorded=recorded))
         dependents.keep_only(kinds.CONTROLLER_REVISION, existing.revisions, revisions)
-    pod_groups = list(_pod_groups(owner, plan, existing, dependents)) if gang else []
+    pod_groups = list(_pod_groups(owner, plan, existing, dependents, refused)) if gang else []
     dependents.keep_only(kinds.POD_GROUP, existing.pod_groups or {}, pod_groups)
     services = list(_services(owner, plan, existing, dependents))
     dependents.keep_only(kinds.SERVICE, existing.services, services)
@@ -139,8 +144,9 @@ def needs_of_replacements(
             continue
         name = names.group_name(owner.name, group.ordinal)
         if _is_gang(plan, existing) and (group.draining or name not in (existing.pod_groups or {})):
-            roles = plan.context.wanted_roles(group)
-            spec = _pod_group_spec(owner, plan, group, roles, sub_groups=existing.sub_groups)
+            spec = pod_group.pod_group_spec(
+                owner, plan.context.spec, _roles_of(group, plan), sub_groups=existing.sub_groups
+            )
             manifest = partial(pod_group.pod_group, owner, group.ordinal, spec)
             needs[kinds.POD_GROUP.name] = Creation(kinds.POD_GROUP, name, manifest, group.revision)
         for key, replica in group.replicas.items():
@@ -175,40 +181,52 @@ def _revisions(
 
 
 def _pod_groups(
-    owner: Object, plan: Plan, existing: ObservedDependents, dependents: DependentsPlan
+    owner: Object,
+    plan: Plan,
+    existing: ObservedDependents,
+    dependents: DependentsPlan,
+    refused: Collection[Slot],
 ) -> Iterator[Creation]:
-    specs: dict[object, Json] = {}
+    context, sub_groups = plan.context, existing.sub_groups
+    shapes: dict[object, tuple[pod_group.Gang, Json]] = {}
     for group in plan.layout.members():
         name = names.group_name(owner.name, group.ordinal)
         stored = (existing.pod_groups or {}).get(name)
         # A rebuilt group needs a new PodGroup, or Volcano would take it for admitted already.
         if group.draining:
             continue
-        roles = plan.context.wanted_roles(group)
-        key = group.revision, *roles.items()
-        if key not in specs:
-            specs[key] = _pod_group_spec(owner, plan, group, roles, sub_groups=existing.sub_groups)
-        known = plan.context.revision(group.revision) is not None
-        if (
-            known
-            and stored is not None
-            and (patch := pod_group.pod_group_patch(stored, specs[key]))
-        ):
+        key = group.revision, *context.wanted_roles(group).items()
+        if key not in shapes:
+            roles = _roles_of(group, plan)
+            shapes[key] = (
+                pod_group.gang_of(owner, context.spec, roles, sub_groups=sub_groups),
+                pod_group.pod_group_spec(owner, context.spec, roles, sub_groups=sub_groups),
+            )
+        gang, spec = shapes[key]
+        released = bool(
+            stored and spec["minResources"] and not stored.decode_spec().get("minResources")
+        )
+        if not gangs.is_complete(group, gang):
+            if released or gangs.is_held_up(group, context, refused):
+                spec = spec | {"minResources": {}}
+        elif released and gangs.is_unplaced(group):
+            continue  # it was admitted while it asked for nothing, so it needs a new one too
+        elif rest := gangs.still_needed(group, gang):
+            spec = spec | {"minResources": rest}
+        known = context.revision(group.revision) is not None
+        if known and stored is not None and (patch := pod_group.pod_group_patch(stored, spec)):
             dependents.change.append(Change(kinds.POD_GROUP, stored, patch))
         dependents.repair(owner, kinds.POD_GROUP, stored, {labels.GROUP_NAME: name}, {})
-        manifest = partial(pod_group.pod_group, owner, group.ordinal, specs[key])
+        manifest = partial(pod_group.pod_group, owner, group.ordinal, spec)
         yield Creation(kinds.POD_GROUP, name, manifest, (group.ordinal,))
 
 
-def _pod_group_spec(
-    owner: Object, plan: Plan, group: Group, roles: Mapping[str, int], *, sub_groups: bool
-) -> Json:
-    templates = [
-        (t, count)
-        for role, count in roles.items()
-        if (t := plan.context.role_in(group.revision, role))
+def _roles_of(group: Group, plan: Plan) -> list[tuple[RoleTemplate, int]]:
+    return [
+        (template, count)
+        for role, count in plan.context.wanted_roles(group).items()
+        if (template := plan.context.role_in(group.revision, role))
     ]
-    return pod_group.pod_group_spec(owner, plan.context.spec, templates, sub_groups=sub_groups)
 
 
 def _services(

@@ -50,7 +50,8 @@ def pod_annotations(
         annotations[labels.INHERITED_FAILURE] = None
     elif failure.version < pod.version and labels.INHERITED_FAILURE not in has:
         annotations[labels.INHERITED_FAILURE] = children.encode_failure(failure)
-    if gang and not pod.scheduled and labels.POD_GROUP not in has:
+    # Also one that another scheduler has placed: Volcano counts it for the gang once it has these.
+    if gang and labels.POD_GROUP not in has:
         annotations |= children.gang_annotations(owner, slot)
     return annotations
 

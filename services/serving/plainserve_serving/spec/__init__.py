@@ -8,10 +8,10 @@ from enum import StrEnum
 from plainserve.api.checks import rollout, structure
 from plainserve.api.checks.violation import InvalidSpecError
 from plainserve.api.meta import Json
+from plainserve.api.scheduling import DEFAULT, VOLCANO
 from plainserve.api.schema import serving as schema
 from plainserve_serving.spec.restarts import stamped
 from plainserve_serving.spec.revisions import Revision, RoleTemplate, revision_of
-from plainserve_serving.spec.scheduler import DEFAULT, VOLCANO
 from plainserve_serving.spec.validation import validate
 
 DEFAULT_MAX_PODS = 20_000

@@ -1,0 +1,96 @@
+"""Reads a ModelServing's spec in the light of the one before it.
+
+A running model keeps its scheduler. A setting that would do nothing is refused, unless the model
+already runs with it: a refusal would then end its scaling and its updates, and help nobody.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from plainserve.api import labels, scheduling
+from plainserve.api.checks import structure
+from plainserve.api.checks.violation import InvalidSpecError, Violation, quoted
+from plainserve.api.meta import Json, Object
+from plainserve.api.pod import Pod
+from plainserve.api.scheduling import DEFAULT, VOLCANO
+from plainserve_serving.spec import Spec, read_spec
+from plainserve_serving.spec.validation import ROLES
+
+
+def accept_spec(
+    serving: Object,
+    raw: Json,
+    max_pods: int,
+    *,
+    has_volcano: bool,
+    last_valid: Callable[[], Spec | None] = lambda: None,
+    pods: Iterable[Pod] = (),
+) -> Spec:
+    """Raises InvalidSpecError. `last_valid` may have to read a spec, so it is called late."""
+    spec = read_spec(serving.name, raw, max_pods)
+    # A ModelBooster writes its pick into the field, where it looks like the user's choice.
+    chosen = raw.get("schedulerName") != serving.metadata.annotations.get(labels.PICKED_SCHEDULER)
+    if raw.get("schedulerName") is None:
+        scheduler = _pick(serving, spec, last_valid(), pods, has_volcano=has_volcano)
+        settings = spec.settings | {"schedulerName": scheduler}
+        spec, chosen = replace(spec, scheduler=scheduler, settings=settings), False
+    found = list(_without_effect(serving, spec, chosen=chosen))
+    if found and (former := last_valid()):
+        # No earlier metadata is on record, so only what the spec has can be told to be old.
+        old = {v for v in _without_effect(serving, former, chosen=chosen) if v.path[0] == "spec"}
+        found = [violation for violation in found if violation not in old]
+    if found:
+        raise InvalidSpecError(found)
+    return spec
+
+
+def _pick(
+    serving: Object, spec: Spec, former: Spec | None, pods: Iterable[Pod], *, has_volcano: bool
+) -> str:
+    def needs(of: Spec) -> scheduling.Needs:
+        return scheduling.needs_of(serving, of.settings["template"] | {"roles": of.revision.data})
+
+    asked = (pod.metadata.annotations.get(labels.REQUESTED_SCHEDULER) for pod in pods)
+    ran_under = former.scheduler if former else next(filter(None, asked), "")
+    return scheduling.pick_scheduler(
+        needs(spec), ran_under, needs(former) if former else None, has_volcano=has_volcano
+    )
+
+
+def _without_effect(serving: Object, spec: Spec, *, chosen: bool) -> Iterator[Violation]:
+    """`chosen` says that the user named the scheduler."""
+    yield from _check_scheduling(serving, spec, chosen=chosen)
+    for index, plugin in enumerate(spec.plugins):
+        path = ("spec", "plugins", index)
+        if plugin["name"] == "lws-standard-labels":
+            problem = "lws-standard-labels needs Kthena's LeaderWorkerSet adapter; remove it"
+            yield Violation((*path, "name"), problem)
+        for position, role in enumerate(plugin.get("scope", {}).get("roles", ())):
+            if role not in spec.roles:
+                nearest = structure.suggestion(role, spec.roles)
+                problem = f"{quoted(role)} is not the name of a role{nearest}"
+                yield Violation((*path, "scope", "roles", position), problem)
+    for index, role in enumerate(spec.settings["template"]["roles"]):
+        if not spec.by_role and role.get("maxUnavailable", 1) != 1:  # the schema's default
+            problem = "needs the rolloutStrategy RoleRollingUpdate"
+            yield Violation((*ROLES, index, "maxUnavailable"), problem)
+
+
+def _check_scheduling(serving: Object, spec: Spec, *, chosen: bool) -> Iterator[Violation]:
+    """Another scheduler may go with a gangPolicy, as that field can never be removed."""
+    roles, scheduler = spec.revision.data, spec.scheduler
+    for name, path in scheduling.template_schedulers(roles):
+        if name != scheduler:
+            problem = f"must be the model's scheduler, {quoted(scheduler)}, not {quoted(name)}"
+            yield Violation(path, problem)
+    needs_volcano = f"needs the schedulerName {VOLCANO}, not {quoted(scheduler)}"
+    other = chosen and scheduler != VOLCANO
+    if other and spec.topology:
+        yield Violation(("spec", "template", "networkTopology"), needs_volcano)
+    queue = scheduling.queue_of(serving, roles)
+    for name, path in scheduling.named_queues(serving, roles):
+        # A Volcano that runs under another name reads a pod's queue by itself.
+        if other and (path[0] == "metadata" or scheduler == DEFAULT):
+            yield Violation(path, needs_volcano)
+        elif name != queue:
+            yield Violation(path, f"must be the model's queue, {quoted(queue)}, not {quoted(name)}")
