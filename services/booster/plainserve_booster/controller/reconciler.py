@@ -20,6 +20,7 @@ from plainserve_booster.controller.caches import Caches
 from plainserve_booster.controller.child_sync import ChildSync
 from plainserve_booster.controller.summaries import SummaryStore
 from plainserve_booster.controller.template_history import TemplateHistory
+from plainserve_booster.conversion.children import scheduling_inputs
 from plainserve_booster.conversion.desired import Desired, desired_of
 from plainserve_booster.conversion.model import Images
 
@@ -102,6 +103,9 @@ class Reconciler:
             return True
         if (sync := generation.sync) is None:
             return False
+        running = self._caches.running(booster).values()
+        if scheduling_inputs(booster, running) != sync.desired.scheduling:
+            return True
         # A child that a restore has brought back since may show which templates the pods have.
         return not self._caches.orphans(booster) <= sync.orphans or sync.desired.needs_new_helper(
             booster, self._serving(booster, sync.desired)
@@ -115,21 +119,11 @@ class Reconciler:
             self._images,
             self._caches.running(booster),
             self._history.read(booster),
-            self._picked_scheduler(booster),
             has_volcano=self._caches.pod_groups.served,
             restored=restored,
         )
         sync = ChildSync(self._client, self._caches, desired, self._caches.orphans(booster))
         return _Generation(booster.uid, booster.metadata.generation, sync)
-
-    def _picked_scheduler(self, booster: ModelBooster) -> str:
-        """What we picked for an earlier generation, or else what its ModelServing records."""
-        last = self._generations.get(booster.key)
-        if last and last.sync and last.uid == booster.uid and last.sync.desired.picked_scheduler:
-            return last.sync.desired.picked_scheduler
-        owned = self._caches.owned(kinds.MODEL_SERVING, booster)
-        recorded = (serving.metadata.annotations.get(labels.PICKED_SCHEDULER) for serving in owned)
-        return next(filter(None, recorded), "")
 
     def _observe(
         self, booster: ModelBooster, generation: _Generation

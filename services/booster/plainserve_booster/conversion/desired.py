@@ -9,7 +9,14 @@ from plainserve.api.checks.violation import Violation
 from plainserve.api.digest import digest
 from plainserve.api.kinds import ModelBooster, ModelServing
 from plainserve_booster.conversion import drift, kept
-from plainserve_booster.conversion.children import Children, Templates, children_of, templates_of
+from plainserve_booster.conversion.children import (
+    Children,
+    Templates,
+    children_of,
+    pick_scheduler,
+    scheduling_inputs,
+    templates_of,
+)
 from plainserve_booster.conversion.model import Images, Model
 from plainserve_booster.conversion.origin import trace
 from plainserve_booster.conversion.validation import read_model
@@ -25,7 +32,8 @@ class Desired:
     templates: kept.KeptTemplates
     revision_name: str
     """Of the ControllerRevision that stores the templates."""
-    picked_scheduler: str
+    scheduling: object
+    """What `scheduling_inputs` gave."""
 
     def traced(self, violations: Iterable[Violation]) -> list[Violation]:
         """Violations of the ModelServing, at the fields of the ModelBooster that they come from."""
@@ -44,19 +52,18 @@ def desired_of(
     images: Images,
     running: Mapping[str, ModelServing],
     history: Sequence[kept.KeptTemplates],
-    picked_scheduler: str,
     *,
     has_volcano: bool,
     restored: Sequence[Templates] = (),
 ) -> Desired:
-    """Raises InvalidSpecError. A scheduler is picked once, and only if the backend names none."""
+    """Raises InvalidSpecError."""
     model = read_model(booster, booster.decode_spec(), images, running)
-    if not (picked_scheduler or model.backend.get("schedulerName")):
-        picked_scheduler = "volcano" if has_volcano else "default-scheduler"
     chosen = kept.choose(booster, model, images, history, running.get(model.child_name), restored)
+    picked_scheduler = pick_scheduler(
+        booster, model, chosen.templates, running.values(), has_volcano=has_volcano
+    )
     children = children_of(booster, model, images, picked_scheduler, chosen.templates)
     serving = drift.with_replica_record(children.serving, picked_scheduler)
     name = f"{booster.name}-templates-{digest(msgspec.to_builtins(chosen))}"
-    return Desired(
-        model, images, replace(children, serving=serving), chosen, name, picked_scheduler
-    )
+    scheduling = scheduling_inputs(booster, running.values())
+    return Desired(model, images, replace(children, serving=serving), chosen, name, scheduling)
