@@ -17,7 +17,8 @@ jobs:
       GH_TOKEN: ${{ github.token }}
     steps:
       - uses: actions/checkout@v4
-        with: {persist-credentials: false}
+        # The upgrade tests run earlier releases from the history.
+        with: {persist-credentials: false, fetch-depth: 0}
       - uses: actions/setup-python@v5
         with: {python-version: "3.11"}
 

@@ -1,16 +1,12 @@
 """Failures that the first release stored are taken over, also while its CRDs are installed."""
 
-import subprocess
-
 import pytest
-import yaml
 
 from plainserve_cli.local_cluster.control_plane import ControlPlane
 from tests.support import released
 from tests.support.asking import plainserve
 from tests.support.manifests import booster, worker
 from tests.support.status_rules import words
-from tests.support.upstream import REPO
 
 
 @pytest.fixture(scope="module")
@@ -21,9 +17,7 @@ def checkout(tmp_path_factory):
 @pytest.fixture(scope="module")
 def plane(programs, checkout, tmp_path_factory):
     """It has the first release's CRDs, which prune a failure's summary and evidence."""
-    paths = (f"deploy/crds/{plural}.yaml" for plural in ("modelboosters", "modelservings"))
-    commands = (["git", "-C", REPO, "show", f"{released.FIRST_RELEASE}:{path}"] for path in paths)
-    crds = [yaml.safe_load(subprocess.check_output(command)) for command in commands]
+    crds = released.crds(released.FIRST_RELEASE)
     with ControlPlane(programs, tmp_path_factory.mktemp("plane"), crds) as running:
         yield running
 

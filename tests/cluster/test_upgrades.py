@@ -94,8 +94,9 @@ def test_the_first_releases_models_keep_their_pods_until_a_real_edit(stack, chec
         wait_until(lambda m=model: len(history(stack, m)) == 1, "the former templates to go")
 
 
-def test_a_restart_moves_a_model_of_the_first_release_to_todays_pods(stack, checkout):
-    released.run_released(stack, checkout)
+@pytest.mark.parametrize("release", [released.FIRST_RELEASE, released.LATEST_RELEASE])
+def test_a_restart_moves_a_model_of_a_release_to_todays_pods(stack, release, tmp_path):
+    released.run_released(stack, released.check_out(tmp_path / "released", release=release))
     (model,) = ready(stack, booster("old"))
     released.run_present(stack, WITH_HELPER)
     assert downloaders(model.wait_pod()) != [HELPER]

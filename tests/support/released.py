@@ -1,4 +1,4 @@
-"""Runs the services of the first release, straight from this repository's history."""
+"""Runs the services of a release, straight from this repository's history."""
 
 import io
 import os
@@ -7,21 +7,34 @@ import sys
 import tarfile
 
 import pytest
+import yaml
 
 from tests.support.upstream import REPO
 
 FIRST_RELEASE = "8605d913ed223ad02dafe7fb965fa6f172409257"
-_PACKAGES = ("lib", "services/failure-extractor", "services/serving", "services/booster")
+LATEST_RELEASE = "50e85232ac847fe9bbd246f3fa029ed9ef664019"
+_PACKAGES = ("lib", "agent", "services/failure-extractor", "services/serving", "services/booster")
 
 
-def check_out(folder, *more):
-    command = ["git", "-C", REPO, "archive", FIRST_RELEASE, *_PACKAGES, *more]
-    archive = subprocess.run(command, capture_output=True, check=False)
-    if archive.returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("this checkout lacks its history")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+def check_out(folder, *more, release=FIRST_RELEASE):
+    # The first release has no agent.
+    paths = _git("ls-tree", "--name-only", release, *_PACKAGES).decode().split()
+    with tarfile.open(fileobj=io.BytesIO(_git("archive", release, *paths, *more))) as files:
         files.extractall(folder, filter="data")
     return folder
+
+
+def crds(release):
+    paths = (f"deploy/crds/{plural}.yaml" for plural in ("modelboosters", "modelservings"))
+    return [yaml.load(_git("show", f"{release}:{path}"), yaml.CSafeLoader) for path in paths]
+
+
+def _git(*arguments):
+    result = subprocess.run(["git", "-C", REPO, *arguments], capture_output=True, check=False)
+    if result.returncode:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("this checkout lacks the releases; run: git fetch --unshallow")
+    return result.stdout
 
 
 def run_released(stack, checkout, *booster_flags):
@@ -37,15 +50,21 @@ def stop(stack):
         service.stop()
 
 
+def start(stack, name, checkout, *booster_flags):
+    """Starts one service that is stopped, with a checkout's code, or with None the present code."""
+    service = stack.services.all[name]
+    flags = [a for a in service.command if a.startswith("--") and not _is_for_images(a)]
+    program = [sys.executable, "-c", f"from plainserve_{name}.main import main; main()"]
+    service.command = [*program, *flags, *(booster_flags if name == "booster" else ())]
+    folders = (str(checkout / package) for package in _PACKAGES) if checkout else ()
+    service.env["PYTHONPATH"] = os.pathsep.join(folders)
+    service.start()
+
+
 def _restart(stack, checkout, booster_flags):
     stop(stack)
-    for name, service in stack.services.all.items():
-        flags = [a for a in service.command if a.startswith("--") and not _is_for_images(a)]
-        program = [sys.executable, "-c", f"from plainserve_{name}.main import main; main()"]
-        service.command = [*program, *flags, *(booster_flags if name == "booster" else ())]
-        folders = (str(checkout / package) for package in _PACKAGES) if checkout else ()
-        service.env["PYTHONPATH"] = os.pathsep.join(folders)
-        service.start()
+    for name in stack.services.all:
+        start(stack, name, checkout, *booster_flags)
     for service in stack.services.all.values():
         service.wait_ready()
 
