@@ -13,7 +13,7 @@ data:
         local health = "Degraded"
         if condition.status == "True" then
           health = "Healthy"
-        elseif underway[condition.reason] then
+        elseif condition.status == "Unknown" or underway[condition.reason] then
           health = "Progressing"
         end
         return {status = health, message = condition.reason .. ": " .. (condition.message or "")}

@@ -74,6 +74,9 @@ def test_only_a_failure_of_the_present_spec_is_unhealthy(
         found[reason] = health(model)
     assert found == expected
 
+    show(model, kind, "StatusStale", holds="Unknown")
+    assert health(model) == UNDERWAY
+
     show(model, kind, "OOMKilled", holds=False)
     assert gitops.argo_health(model.get()) == ("Degraded", "OOMKilled: the words")
     model.set(field, 2)
