@@ -38,9 +38,11 @@ _WIRING = {
     "extractor-address",
     "grpc-address",
     "identity",
+    "ipv6",
     "lease-namespace",
     "metrics-address",
     "namespace",
+    "plaintext-loopback",
     "tls-ca-file",
     "tls-cert-file",
     "tls-key-file",
@@ -54,6 +56,9 @@ def chart_files() -> dict[Path, str]:
     files |= {name: _dump(f"deploy/{src}", _read(src)) for name, src in _USER_ROLES.items()}
     files["dashboard.json"] = (DEPLOY / "monitoring/grafana/plainserve.json").read_text()
     files["rules.yaml"] = _dump("deploy/*/rbac.yaml", {name: _rules(name) for name in SERVICES})
+    files["certificate-rules.yaml"] = _dump(
+        "deploy/serving/certificate-rbac.yaml", _read("serving/certificate-rbac.yaml")[0]["rules"]
+    )
     files["flags.yaml"] = _dump("the services' flags", {name: _flags(name) for name in SERVICES})
     return {GENERATED / name: text for name, text in files.items()}
 

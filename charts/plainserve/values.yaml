@@ -23,11 +23,14 @@ extractorOnly: false
 # Install and upgrade the two CRDs. They are never deleted, as that would delete every model.
 crds: true
 
-# Listen on IPv6 instead of IPv4, for a cluster whose pods have IPv6 as their first address.
+# The services and the engines listen on IPv6, for a cluster whose pods have that as first address.
 ipv6: false
 
 tls:
-  # Turns on TLS for gRPC: a Secret in the release's namespace with tls.crt, tls.key and ca.crt.
+  # gRPC runs over TLS, with a certificate that the services make when they first start.
+  # Turn it off only where a service mesh encrypts their traffic.
+  enabled: true
+  # A certificate of your own: a Secret in the release's namespace with tls.crt, tls.key and ca.crt.
   # The certificate must name each Service, as in plainserve-serving.plainserve-system.svc.
   secretName: ""
 

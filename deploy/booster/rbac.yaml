@@ -39,7 +39,11 @@ rules:
       - modelroutes.networking.serving.volcano.sh
       - podgroups.scheduling.volcano.sh
     verbs: [list, watch]
-  # It writes nothing while Kthena's controller is installed.
+  # It writes nothing while Kthena's controller is installed, under whatever name.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch]
+  # Where the chart narrows the rule above to one namespace, this is left for the others.
   - apiGroups: [apps]
     resources: [deployments]
     resourceNames: [kthena-controller-manager]
@@ -74,6 +78,11 @@ rules:
     resources: [leases]
     resourceNames: [plainserve-booster]
     verbs: [get, update]
+  # To tell whether serving is down.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [plainserve-serving]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

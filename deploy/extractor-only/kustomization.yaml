@@ -1,13 +1,15 @@
 # The extractor alone, beside Kthena, KServe, LeaderWorkerSet or KubeRay. It needs no CRD, and
-# changes nothing in the cluster.
+# writes nothing but the Secret with its certificate.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - ../extractor
+  - certificate-rbac.yaml
   - view-role.yaml
 components:
   - ../common
 patches:
+  - path: certificate.yaml
   - path: workloads.yaml
 # No image is published. Build the Dockerfile, push the result, and name it here or in an overlay.
 images:

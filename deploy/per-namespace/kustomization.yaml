@@ -21,6 +21,7 @@ patches:
     target: {kind: Role, name: plainserve-serving-election}
   - patch: |
       - {op: replace, path: /rules/1/resourceNames, value: [plainserve-booster-team-a]}
+      - {op: replace, path: /rules/2/resourceNames, value: [plainserve-serving-team-a]}
     target: {kind: Role, name: plainserve-booster-election}
   # The sets share plainserve-system, so deleting one must not delete that.
   - patch: |

@@ -14,6 +14,24 @@ spec:
         app.kubernetes.io/component: serving
     spec:
       serviceAccountName: plainserve-serving
+      initContainers:
+        - name: certificate
+          image: plainserve
+          imagePullPolicy: IfNotPresent
+          command: [python, -m, plainserve.service.certificate]
+          args: ["$(POD_NAMESPACE)", plainserve-grpc-tls, /etc/plainserve/tls]
+          env:
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+          resources:
+            requests: {cpu: 100m, memory: 128Mi}
+            limits: {memory: 1Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: tls, mountPath: /etc/plainserve/tls, readOnly: true}
       containers:
         - name: plainserve
           command: [plainserve-serving]
@@ -28,9 +46,13 @@ spec:
             - name: PLAINSERVE_BOOSTER_ADDRESS
               value: plainserve-booster.plainserve-system.svc:7103
             - {name: PLAINSERVE_TOKEN_FILE, value: /var/run/secrets/plainserve/token}
+            - {name: PLAINSERVE_TLS_CA_FILE, value: /etc/plainserve/tls/ca.crt}
           volumeMounts:
             - {name: grpc-token, mountPath: /var/run/secrets/plainserve, readOnly: true}
       volumes:
+        # The pod starts without it, and the kubelet fills it in once the init container has ended.
+        - name: tls
+          secret: {optional: true}
         # The API server does not accept this audience, so a peer cannot act as serving there.
         - name: grpc-token
           projected:

@@ -3,6 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: plainserve-system
 resources:
+  - certificate-rbac.yaml
   - deployment.yaml
   - network.yaml
   - rbac.yaml

@@ -53,7 +53,11 @@ rules:
   - apiGroups: [plainserve.io]
     resources: [summaries]
     verbs: [create]
-  # It writes nothing while Kthena's controller is installed.
+  # It writes nothing while Kthena's controller is installed, under whatever name.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch]
+  # Where the chart narrows the rule above to one namespace, this is left for the others.
   - apiGroups: [apps]
     resources: [deployments]
     resourceNames: [kthena-controller-manager]

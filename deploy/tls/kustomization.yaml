@@ -1,4 +1,5 @@
-# gRPC over TLS. List this under `components` in an overlay of deploy or deploy/extractor-only.
+# TLS with a certificate of your own, on loopback too. List this under `components` in an overlay of
+# deploy or deploy/extractor-only.
 #
 # It needs the Secret plainserve-tls in plainserve-system, with tls.crt, tls.key and ca.crt, as
 # cert-manager writes them. The certificate must name each service that you run:
@@ -12,3 +13,5 @@ patches:
     target: {kind: Deployment, labelSelector: app.kubernetes.io/name=plainserve}
   - path: client.yaml
     target: {kind: Deployment, name: plainserve-serving}
+  - patch: '{$patch: delete, kind: Role, metadata: {name: each}}'
+    target: {kind: Role|RoleBinding, name: plainserve-(serving|extractor)-certificate}

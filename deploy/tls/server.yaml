@@ -5,13 +5,12 @@ metadata:
 spec:
   template:
     spec:
+      initContainers:
+        - {name: certificate, $patch: delete}
       containers:
         - name: plainserve
           env:
-            - {name: PLAINSERVE_TLS_CERT_FILE, value: /etc/plainserve/tls/tls.crt}
-            - {name: PLAINSERVE_TLS_KEY_FILE, value: /etc/plainserve/tls/tls.key}
-          volumeMounts:
-            - {name: tls, mountPath: /etc/plainserve/tls, readOnly: true}
+            - {name: PLAINSERVE_PLAINTEXT_LOOPBACK, $patch: delete}
       volumes:
         - name: tls
-          secret: {secretName: plainserve-tls}
+          secret: {secretName: plainserve-tls, optional: null}

@@ -1,4 +1,4 @@
-# These extend Kubernetes' own view, edit and admin roles, and can also be bound by themselves.
+# These extend Kubernetes' own view, edit and admin roles.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -19,8 +19,15 @@ rules:
   - apiGroups: [plainserve.io]
     resources: [servingstatuses, boosterstatuses]
     verbs: [get, list]
+  # `plainserve why` tells from these whether the controllers run. Outside their namespace, that
+  # takes a ClusterRoleBinding.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [plainserve-serving, plainserve-booster]
+    verbs: [get, list]
 ---
-# Whoever may write a model may run any pod in its namespace, and so mount its Secrets.
+# A model runs any pod that its namespace admits, as a Deployment does. So this extends only `edit`,
+# which writes Deployments already, and nothing here binds it by itself.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

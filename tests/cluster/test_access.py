@@ -3,6 +3,7 @@
 import socket
 import ssl
 import subprocess
+from functools import partial
 
 import grpc
 import pytest
@@ -17,8 +18,8 @@ from plainserve.v1.serving_pb2_grpc import ServingServiceStub
 from plainserve_cli.local_cluster import binaries
 from plainserve_cli.local_cluster.processes import wait_until
 from tests.support.manifests import booster, worker
-from tests.support.models import SERVICE_ACCOUNT, new_namespace
-from tests.support.stack import running_stack
+from tests.support.models import SERVICE_ACCOUNT, is_ready, new_namespace, uid
+from tests.support.stack import metric, running_stack
 
 Code = grpc.StatusCode
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
@@ -145,6 +146,34 @@ READ = [
 
 def test_the_services_reach_each_other_with_a_token_over_tls(stack):
     assert stack.create(booster("secured", worker("crashes"))).wait_reason("ContainerCrashed")
+
+
+def test_models_run_and_recover_while_only_one_side_has_tls(stack):
+    """As in the middle of the upgrade that turns it on."""
+    (model,) = stack.create_ready(booster("overlap", replicas=2))
+    before, failing = model.pods(), stack.create(booster("failing", worker("crashes")))
+    failing.wait_reason("ContainerCrashed")
+    for service, flags in (
+        (stack.services.serving, ["--tls-ca-file="]),
+        (stack.services.extractor, ["--tls-cert-file=", "--tls-key-file="]),
+    ):
+        command, service.command = service.command, [*service.command, *flags]
+        stack.restart(service)
+        lost = model.wait_pod()
+        stack.delete_pod(lost)
+        assert is_ready(model.wait_pods(partial(has_ready_successor, lost))["1-leader-0-0"])
+        model.wait_ready()
+        assert metric(stack.services.serving, "plainserve_stream_connected") < 2
+        failing.wait_reason("ContainerCrashed")
+        service.command = command
+        stack.restart(service)
+        stack.wait_streams()
+    assert uid(model.pods()["1-leader-0-0"]) == uid(before["1-leader-0-0"])
+
+
+def has_ready_successor(lost, pods):
+    pod = pods.get("0-leader-0-0")
+    return pod and uid(pod) != uid(lost) and is_ready(pod)
 
 
 def test_no_token_a_made_up_one_and_a_wrong_audience_are_refused(stack):

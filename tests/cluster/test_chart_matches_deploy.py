@@ -46,13 +46,16 @@ def kustomize(programs, tmp_path):
 
 
 def comparable(objects):
-    """Without what means nothing: the order of variables and volumes, and the grouping of rules."""
+    """Without what means nothing: empty lists, the order of lists, and the grouping of rules."""
     for (kind, _, _), each in objects.items():
         if "rules" in each:
             each["rules"] = permissions(each["rules"])
         if kind == "Deployment":
             pod = each["spec"]["template"]["spec"]
             (container,) = pod["containers"]
+            for holder in (pod, container):
+                for field in [field for field, value in holder.items() if value == []]:
+                    del holder[field]
             for items in (pod.get("volumes"), container.get("volumeMounts"), container["env"]):
                 (items or []).sort(key=lambda item: item["name"])
         if kind == "CustomResourceDefinition":
@@ -65,11 +68,12 @@ def comparable(objects):
     [
         ({}, [".", "crds"], []),
         (TLS | {"crds": False}, ["."], ["tls"]),
+        ({"tls": {"enabled": False}, "crds": False}, ["."], ["no-tls"]),
         ({"extractorOnly": True}, ["extractor-only"], []),
         ({"extractorOnly": True} | TLS, ["extractor-only"], ["tls"]),
         ({"monitoring": MONITORING, "crds": False}, [".", *MONITORS], []),
     ],
-    ids=["plain", "tls", "extractor-only", "extractor-only-tls", "monitoring"],
+    ids=["plain", "tls", "no-tls", "extractor-only", "extractor-only-tls", "monitoring"],
 )
 def test_they_render_the_same(kustomize, values, resources, components):
     assert comparable(render(**values)) == comparable(kustomize(resources, components))

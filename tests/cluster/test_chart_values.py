@@ -82,9 +82,21 @@ def test_a_services_resources_go_over_the_common_ones():
 
 
 def test_ipv6_changes_the_addresses_that_are_listened_on():
-    serving = variables(pod_of(render(ipv6=True), "serving"))
+    objects = render(ipv6=True)
+    assert variables(pod_of(objects, "booster"))["PLAINSERVE_IPV6"] == "true"
+    serving = variables(pod_of(objects, "serving"))
     assert serving["PLAINSERVE_GRPC_ADDRESS"] == "[::]:7102"
     assert serving["PLAINSERVE_METRICS_ADDRESS"] == "[::]:9102"
+
+
+@pytest.mark.parametrize("tls", [{}, {"enabled": None}], ids=["default", "reused values"])
+def test_tls_is_on_and_each_rendering_is_the_same(tls):
+    """As Argo CD renders it: with no cluster to look in, and again at each sync."""
+    objects = render(tls=tls)
+    assert objects == render(tls=tls)
+    assert "Secret" not in {kind for kind, _, _ in objects}
+    assert all("PLAINSERVE_TLS_CERT_FILE" in variables(pod_of(objects, s)) for s in SERVICES)
+    assert "PLAINSERVE_TLS_CA_FILE" in variables(pod_of(objects, "serving"))
 
 
 def test_the_policies_and_the_crds_can_be_left_out():
@@ -137,6 +149,7 @@ def test_text_stays_text():
         ({"namespaces": ["a" * 43]}, "/namespaces/0"),
         ({"namespaces": ["a", "a"]}, "/namespaces"),
         ({"tls": True}, "/tls"),
+        ({"tls": {"enabled": False, "secretName": "own"}}, "tls.secretName: would not be used"),
         ({"ipv6": "yes"}, "/ipv6"),
         ({"resources": {"limits": {"memory": "1GB"}}}, "/resources/limits/memory"),
         ({"monitoring": {"prometheusAccount": {"name": "p"}}}, "/monitoring/prometheusAccount"),

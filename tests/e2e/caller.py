@@ -9,7 +9,7 @@ from grpc_health.v1 import health_pb2
 
 from plainserve.v1 import booster_pb2, extractor_pb2, serving_pb2
 from tests.e2e import tool_pods
-from tests.e2e.installation import GRPC_PORTS, host
+from tests.e2e.installation import GRPC_PORTS, authority, host
 
 
 def _descriptors():
@@ -23,16 +23,20 @@ def _descriptors():
 
 class Caller:
     def __init__(self, namespace, directory):
+        """It trusts the certificate that the services have made."""
         self._namespace = namespace
-        protoset = directory / "protoset"
-        protoset.write_bytes(_descriptors())
-        protoset.chmod(0o644)
-        volume = {"name": "protoset", "hostPath": {"path": str(protoset), "type": "File"}}
-        tool_pods.start(namespace, "grpcurl", ["sleep", "infinity"], [volume])
+        volumes = []
+        for name, content in {"protoset": _descriptors(), "authority": authority()}.items():
+            file = directory / name
+            file.write_bytes(content)
+            file.chmod(0o644)
+            volumes.append({"name": name, "hostPath": {"path": str(file), "type": "File"}})
+        tool_pods.start(namespace, "grpcurl", ["sleep", "infinity"], volumes)
 
     def call(self, service, method, token=None, request=None, *, at=None):
         """The gRPC status code, as grpcurl spells it. `at` is one pod's IP."""
-        command = ["grpcurl", "-plaintext", "-protoset=/protoset", "-max-time=30"]
+        command = ["grpcurl", "-protoset=/protoset", "-max-time=30"]
+        command += ["-cacert=/authority", f"-authority={host(service)}"]
         command += ["-d", json.dumps(request or {})]
         command += ["-H", f"authorization: Bearer {token}"] if token else []
         command += [f"{at or host(service)}:{GRPC_PORTS[service]}", method]

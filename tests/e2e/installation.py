@@ -1,5 +1,6 @@
 """deploy/ inside the cluster, handled with kubectl as an operator would."""
 
+import base64
 import contextlib
 import json
 import subprocess
@@ -26,6 +27,12 @@ def account(service):
 
 def objects(kind):
     return json.loads(kubectl("get", kind, "-n", NAMESPACE, "-o", "json"))["items"]
+
+
+def authority():
+    """The certificate that the services have made for themselves."""
+    field = "-o", r"jsonpath={.data.ca\.crt}"
+    return base64.b64decode(kubectl("get", "secret/plainserve-grpc-tls", "-n", NAMESPACE, *field))
 
 
 def install(overlay):

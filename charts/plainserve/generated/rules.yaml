@@ -50,6 +50,9 @@ serving:
   - apiGroups: [plainserve.io]
     resources: [failures]
     verbs: [watch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch]
   cluster:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -100,6 +103,9 @@ booster:
   - apiGroups: ['']
     resources: [events]
     verbs: [create]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch]
   cluster:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -124,3 +130,7 @@ booster:
     resources: [leases]
     resourceNames: [plainserve-booster]
     verbs: [get, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [plainserve-serving]
+    verbs: [get]

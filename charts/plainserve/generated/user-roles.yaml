@@ -17,6 +17,10 @@
   - apiGroups: [plainserve.io]
     resources: [servingstatuses, boosterstatuses]
     verbs: [get, list]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [plainserve-serving, plainserve-booster]
+    verbs: [get, list]
 - apiVersion: rbac.authorization.k8s.io/v1
   kind: ClusterRole
   metadata:

@@ -5,6 +5,8 @@ over, and so that it refuses a second release whose services would fight with th
 */}}
 {{- define "plainserve.services" -}}
 {{- $ports := dict "extractor" 7101 "serving" 7102 "booster" 7103 }}
+{{- $makesCertificate := ne (include "plainserve.tlsSecret" .) (.Values.tls.secretName | default "") }}
+{{- $maker := .Values.extractorOnly | ternary "extractor" "serving" }}
 {{- range $namespace := .Values.namespaces | default (list "") }}
 {{- $suffix := empty $namespace | ternary "" (printf "-%s" $namespace) }}
 {{- range $component := $.Values.extractorOnly | ternary (list "extractor") (keys $ports | sortAlpha) }}
@@ -12,6 +14,7 @@ over, and so that it refuses a second release whose services would fight with th
   name: plainserve-{{ $component }}{{ $suffix }}
   suffix: {{ quote $suffix }}
   watched: {{ quote $namespace }}
+  makesCertificate: {{ and $makesCertificate (eq $component $maker) }}
   grpcPort: {{ get $ports $component }}
   metricsPort: {{ add (get $ports $component) 2000 }}
   labels:
@@ -32,6 +35,21 @@ metadata:
   namespace: {{ quote . }}
   {{- end }}
   labels: {{- toYaml (first .).labels | nindent 4 }}
+{{- end }}
+
+{{/*
+The Secret with the certificate, or nothing without TLS. An upgrade with --reuse-values may not have
+tls.enabled at all.
+*/}}
+{{- define "plainserve.tlsSecret" -}}
+{{- if dig "enabled" true .Values.tls }}{{ .Values.tls.secretName | default "plainserve-grpc-tls" }}{{ end }}
+{{- end }}
+
+{{- define "plainserve.containerSecurity" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
 {{- end }}
 
 {{- define "plainserve.image" -}}

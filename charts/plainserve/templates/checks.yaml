@@ -8,6 +8,10 @@
 {{- fail "image.repository: must not end in a tag; put that in image.tag" }}
 {{- end }}
 
+{{- if and .Values.tls.secretName (not (include "plainserve.tlsSecret" .)) }}
+{{- fail "tls.secretName: would not be used, as tls.enabled is false" }}
+{{- end }}
+
 {{- range $component, $known := .Files.Get "generated/flags.yaml" | fromYaml }}
 {{- range $flag, $_ := (get $.Values $component).flags }}
 {{- if not (has $flag $known) }}

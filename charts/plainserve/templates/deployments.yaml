@@ -2,10 +2,11 @@
 {{- $home := .Release.Namespace }}
 {{- $image := include "plainserve.image" . }}
 {{- $listen := $values.ipv6 | default false | ternary "[::]" "0.0.0.0" }}
-{{- $tls := $values.tls.secretName }}
+{{- $tls := include "plainserve.tlsSecret" . }}
 {{- range include "plainserve.services" . | fromYamlArray }}
 {{- $own := get $values .component }}
 {{- $serving := eq .component "serving" }}
+{{- $resources := mergeOverwrite (deepCopy ($values.resources | default dict)) ($own.resources | default dict) }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -34,6 +35,24 @@ spec:
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+      {{- if .makesCertificate }}
+      initContainers:
+        - name: certificate
+          image: {{ quote $image }}
+          imagePullPolicy: {{ $values.image.pullPolicy }}
+          command: [python, -m, plainserve.service.certificate]
+          args: ["$(POD_NAMESPACE)", {{ $tls }}, /etc/plainserve/tls]
+          env:
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            {{- with $values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          resources: {{- toYaml $resources | nindent 12 }}
+          {{- include "plainserve.containerSecurity" . | nindent 10 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: tls, mountPath: /etc/plainserve/tls, readOnly: true}
+      {{- end }}
       containers:
         - name: plainserve
           image: {{ quote $image }}
@@ -60,6 +79,9 @@ spec:
             {{- if $tls }}
             - {name: PLAINSERVE_TLS_CERT_FILE, value: /etc/plainserve/tls/tls.crt}
             - {name: PLAINSERVE_TLS_KEY_FILE, value: /etc/plainserve/tls/tls.key}
+            {{- if not $values.tls.secretName }}
+            - {name: PLAINSERVE_PLAINTEXT_LOOPBACK, value: "true"}
+            {{- end }}
             {{- end }}
             {{- if $values.extractorOnly }}
             - {name: PLAINSERVE_WORKLOADS, value: all}
@@ -76,6 +98,9 @@ spec:
             {{- end }}
             {{- if eq .component "booster" }}
             - {name: PLAINSERVE_HELPER_IMAGE, value: {{ quote $image }}}
+            {{- if $values.ipv6 }}
+            - {name: PLAINSERVE_IPV6, value: "true"}
+            {{- end }}
             {{- with $values.helperPullSecret }}
             - {name: PLAINSERVE_HELPER_PULL_SECRET, value: {{ quote . }}}
             {{- end }}
@@ -83,7 +108,6 @@ spec:
             {{- with $values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-          {{- $resources := mergeOverwrite (deepCopy ($values.resources | default dict)) ($own.resources | default dict) }}
           resources: {{- toYaml $resources | nindent 12 }}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
@@ -99,10 +123,7 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          {{- include "plainserve.containerSecurity" . | nindent 10 }}
           terminationMessagePolicy: FallbackToLogsOnError
       {{- if or $serving $tls }}
           volumeMounts:
@@ -115,7 +136,12 @@ spec:
       volumes:
         {{- if $tls }}
         - name: tls
-          secret: {secretName: {{ quote $tls }}}
+          secret:
+            secretName: {{ quote $tls }}
+            {{- /* The kubelet fills it in once the init container has ended. */}}
+            {{- if .makesCertificate }}
+            optional: true
+            {{- end }}
         {{- end }}
         {{- if $serving }}
         {{- /* The API server does not accept this audience, so a peer cannot act as serving there. */}}

@@ -31,9 +31,15 @@ kind: ServiceAccount
 {{- include "plainserve.grant" (merge (dict "rules" (concat $rules.models $rules.cluster)) $grant) }}
 {{- end }}
 
+{{- if .makesCertificate }}
+{{- $name := printf "plainserve-%s-certificate%s" .component .suffix }}
+{{- $create := $.Files.Get "generated/certificate-rules.yaml" | fromYamlArray }}
+{{- include "plainserve.grant" (merge (dict "rules" $create "namespace" $home "name" $name) $grant) }}
+{{- end }}
+
 {{- with $rules.election }}
 {{- /* A Lease is named as its service is. */}}
-{{- range . }}{{ if .resourceNames }}{{ $_ := set . "resourceNames" (list $service.name) }}{{ end }}{{ end }}
+{{- range . }}{{ if .resourceNames }}{{ $_ := set . "resourceNames" (list (print (first .resourceNames) $service.suffix)) }}{{ end }}{{ end }}
 {{- $name := printf "plainserve-%s-election%s" $service.component $service.suffix }}
 {{- include "plainserve.grant" (merge (dict "rules" . "namespace" $home "name" $name) $grant) }}
 {{- end }}

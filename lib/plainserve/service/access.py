@@ -22,6 +22,7 @@ MAX_STREAMS_PER_CALLER = 16
 _HEALTH = "/grpc.health.v1.Health/"
 _REFLECTION = "/grpc.reflection."
 _LOOPBACK = ("ipv4:127.0.0.1:", "ipv6:[::1]:")
+_READING = ("get", "list", "watch")
 _PERMISSIONS = {
     "WatchFailures": Permission("watch", "failures"),
     "ListFailures": Permission("list", "failures"),
@@ -39,9 +40,10 @@ log = logging.getLogger(__name__)
 class Access(grpc.aio.ServerInterceptor):
     """A gRPC interceptor that authenticates and authorizes callers, and limits their streams."""
 
-    def __init__(self, reviews: Reviews, *, trust_loopback: bool) -> None:
+    def __init__(self, reviews: Reviews, *, trust_loopback: bool, local: bool = True) -> None:
+        """`local` says that the server listens on loopback alone, as in a run on one machine."""
         self._reviews = reviews
-        self._trust_loopback = trust_loopback
+        self._trust_loopback, self._local = trust_loopback, local
         self._streams: collections.Counter[str] = collections.Counter()
 
     async def intercept_service(
@@ -88,7 +90,12 @@ class Access(grpc.aio.ServerInterceptor):
     ) -> str:
         """Checks the caller, and returns the name under which its streams are counted."""
         headers = {key: str(value) for key, value in context.invocation_metadata() or ()}
-        if self._trust_loopback and unquote(context.peer()).startswith(_LOOPBACK):
+        # In a pod, loopback is whoever may port-forward. In a local run it is also serving, which
+        # has no ServiceAccount there.
+        trusted = self._trust_loopback and (
+            self._local or permission is None or permission.verb in _READING
+        )
+        if trusted and unquote(context.peer()).startswith(_LOOPBACK):
             # Callers on loopback are trusted, so one that calls itself our service is believed.
             is_ours = headers.get("user-agent", "").startswith(USER_AGENT)
             return "a service on loopback" if is_ours else "a reader on loopback"

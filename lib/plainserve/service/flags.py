@@ -1,6 +1,7 @@
 """Command-line flags that can also be set as PLAINSERVE_* variables."""
 
 import argparse
+import ipaddress
 import os
 import re
 from collections.abc import Callable
@@ -17,6 +18,13 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
 
 
 def address(text: str) -> Address:
@@ -78,7 +86,8 @@ class Flags(argparse.ArgumentParser):
         self.option("--namespace", namespace, "", "work in this namespace only, instead of all")
         self.option("--tls-cert-file", file, "", "serve gRPC over TLS with this certificate")
         self.option("--tls-key-file", file, "", "the certificate's key")
-        self.switch("--trust-loopback", "ask no token of callers on 127.0.0.1 or ::1", default=True)
+        self.switch("--plaintext-loopback", "use no TLS on 127.0.0.1 and ::1, for a port-forward")
+        self.switch("--trust-loopback", "ask no token of readers on 127.0.0.1 or ::1", default=True)
         self.option("--log-format", one_of("text", "json"), "text", "text or json")
         self.option(
             "--log-level",

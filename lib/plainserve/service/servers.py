@@ -23,8 +23,6 @@ from plainserve.service.tls import ReloadingCertificate
 MAX_MESSAGE_BYTES = 4 * 1024 * 1024
 
 _OPTIONS = [
-    # By default a second server shares a busy port in silence.
-    ("grpc.so_reuseport", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MS // 2),
     ("grpc.keepalive_time_ms", KEEPALIVE_MS),
     ("grpc.http2.max_pings_without_data", 0),
@@ -83,7 +81,10 @@ async def grpc_server(
     access: Access,
 ) -> AsyncIterator[Callable[[], Awaitable[None]]]:
     """Runs the gRPC server. It yields a function that turns the health checks to SERVING."""
-    server = grpc.aio.server(options=_OPTIONS, interceptors=[RequestDecoder(), access])
+    # By default a second server shares a busy port in silence. Our own two listeners have to share
+    # it, and then only `check_free` notices another.
+    sharing = ("grpc.so_reuseport", int(bool(_beside_tls(options))))
+    server = grpc.aio.server(options=[*_OPTIONS, sharing], interceptors=[RequestDecoder(), access])
     add_to_server(server)
     checks = _Health()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
@@ -106,6 +107,17 @@ async def grpc_server(
         await server.stop(grace=0.2)
 
 
+def _beside_tls(options: argparse.Namespace) -> list[Address]:
+    """Where to serve without TLS too. Linux gives a connection to the most specific listener."""
+    if not (options.plaintext_loopback and options.tls_cert_file):
+        return []
+    if options.grpc_address.is_loopback:
+        raise StartError("--plaintext-loopback needs a --grpc-address that is not on loopback")
+    # A pod may have no IPv6.
+    hosts = (host for host in ("127.0.0.1", "::1") if bind_error(Address(host, 0)) is None)
+    return [Address(host, options.grpc_address.port) for host in hosts]
+
+
 def _listen(server: grpc.aio.Server, options: argparse.Namespace) -> None:
     address, files = options.grpc_address, (options.tls_cert_file, options.tls_key_file)
     if any(files) and not all(files):
@@ -115,6 +127,8 @@ def _listen(server: grpc.aio.Server, options: argparse.Namespace) -> None:
             server.add_secure_port(str(address), ReloadingCertificate(*files).credentials())
         else:
             server.add_insecure_port(str(address))
+        for loopback in _beside_tls(options):
+            server.add_insecure_port(str(loopback))
     except OSError as error:
         raise StartError(
             f"{files[0]} and {files[1]} are not a PEM certificate and its key: {error}"

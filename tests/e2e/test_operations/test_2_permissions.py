@@ -87,7 +87,9 @@ def test_each_service_may_do_only_its_own_work(cluster, installed):
     assert who_may("update", "modelservings/status", WORKLOAD_GROUP) == {"serving"}
     assert who_may("update", "modelboosters/status", WORKLOAD_GROUP) == {"booster"}
     assert not who_may("delete", "modelboosters", WORKLOAD_GROUP)
-    assert not who_may("list", "deployments", "apps")
+    assert who_may("list", "deployments", "apps") == {"serving", "booster"}
+    assert who_may("create", "secrets", namespace=NAMESPACE) == {"serving"}
+    assert not who_may("create", "secrets")
     leases = "leases", "coordination.k8s.io"
     assert who_may("update", *leases, NAMESPACE, "plainserve-booster") == {"booster"}
     assert not who_may("create", *leases, "kube-system")

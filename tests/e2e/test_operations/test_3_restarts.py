@@ -1,4 +1,4 @@
-"""Restarting the services, as they are and with TLS, which stays on afterwards."""
+"""Restarting the services, as they are and with a user's certificate, which stays afterwards."""
 
 import subprocess
 
@@ -36,7 +36,9 @@ def test_restarting_all_three_restarts_no_models_pod(fleet, prometheus):
     later.delete()
 
 
-def test_with_tls_the_streams_work_and_plain_text_does_not(fleet, prometheus, tmp_path):
+def test_with_a_users_certificate_the_streams_work_and_plain_text_does_not(
+    fleet, prometheus, tmp_path
+):
     authority = installation.create_tls_secret(tmp_path)
     installation.install("tls")
     wait_settled(prometheus)

@@ -1,0 +1,4 @@
+# Generated from deploy/serving/certificate-rbac.yaml by `make generate`.
+- apiGroups: ['']
+  resources: [secrets]
+  verbs: [create]

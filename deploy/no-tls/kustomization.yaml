@@ -1,0 +1,9 @@
+# gRPC without TLS, for a service mesh that encrypts it. List this under `components` in an overlay.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+components:
+  # It removes what makes the certificate.
+  - ../tls
+patches:
+  - path: pod.yaml
+    target: {kind: Deployment, labelSelector: app.kubernetes.io/name=plainserve}
