@@ -2,5 +2,5 @@
 extractor: [load-seconds, log-format, log-level, read-logs, stall-seconds, trust-loopback,
   workloads]
 serving: [leader-elect, log-format, log-level, max-pods, take-over, trust-loopback]
-booster: [downloader-image, helper-image, helper-pull-secret, ipv6, leader-elect,
-  log-format, log-level, runtime-image, take-over, trust-loopback]
+booster: [downloader-image, helper-image, helper-pull-secret, leader-elect, log-format,
+  log-level, runtime-image, take-over, trust-loopback]
