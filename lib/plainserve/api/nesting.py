@@ -6,6 +6,7 @@ cut is still deeper than the limit, and so is refused before anything is made fr
 
 import re
 from collections.abc import Callable
+from itertools import accumulate
 from typing import TypeVar
 
 import msgspec
@@ -16,12 +17,14 @@ MAX_DEPTH = 400
 """Of a valid spec."""
 # With room for the list and the object around a spec.
 _CUT_DEPTH = MAX_DEPTH + 10
-_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|(?P<opens>[\[{])|(?P<closes>[\]}])')
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+_STRING_OR_BRACKET = re.compile(_STRING.pattern + rb"|(?P<opens>[\[{])|(?P<closes>[\]}])")
+_STEPS = [(byte in b"[{") - (byte in b"]}") for byte in range(256)]
 
 
 def cut(text: bytes) -> bytes:
     """The JSON text, with the deepest lists and objects emptied."""
-    if text.count(b"{") + text.count(b"[") <= _CUT_DEPTH:
+    if text.count(b"{") + text.count(b"[") <= _CUT_DEPTH or _depth(text) < _CUT_DEPTH:
         return text
     kept, start, depth = [], 0, 0
     for token in _STRING_OR_BRACKET.finditer(text):
@@ -34,6 +37,11 @@ def cut(text: bytes) -> bytes:
                 start = token.start()
             depth -= 1
     return b"".join([*kept, text[start:]])
+
+
+def _depth(text: bytes) -> int:
+    """With no Python code for each token, as a wide document may have a million."""
+    return max(accumulate(map(_STEPS.__getitem__, _STRING.sub(b"", text))), default=0)
 
 
 def decoded(decode: Callable[[bytes | msgspec.Raw], T], text: bytes | msgspec.Raw) -> T:

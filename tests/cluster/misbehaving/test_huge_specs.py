@@ -9,13 +9,19 @@ from tests.support.manifests import role, serving
 from tests.support.models import Models, new_namespace
 from tests.support.stack import Kubelet, Stack
 
+
+def with_variables(count):
+    leader = role()
+    variables = [{"name": f"V{n}", "value": "v"} for n in range(count)]
+    leader["entryTemplate"]["spec"]["containers"][0]["env"] = variables
+    return leader
+
+
 HUGE = {
     "groups": lambda name: serving(name, replicas=20_000),
     "replicas": lambda name: serving(name, role(replicas=20_000)),
     "workers": lambda name: serving(name, role(workers=19_999)),
-    "roles": lambda name: serving(
-        name, role(), *(role(f"r{n}", replicas=0) for n in range(2000)), replicas=20_000
-    ),
+    "text": lambda name: serving(name, with_variables(10_000), replicas=20_000),
 }
 
 

@@ -11,6 +11,7 @@ from plainserve.api.meta import Object, utc_now
 from plainserve.api.names import Slot
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError, KubeError
+from plainserve.kube.offload import Compute
 from plainserve_serving.controller.batches import WRITES_PER_TURN, RequestShares, in_batches
 from plainserve_serving.controller.caches import Caches
 from plainserve_serving.controller.state import ServingState
@@ -42,7 +43,9 @@ class Creator:
         self._missing: dict[Scope, Failure | None] = {}
         self._exhausted: dict[str, Fraction] = {}
 
-    async def run(self, dependents: DependentsPlan, shares: RequestShares) -> None:
+    async def run(
+        self, dependents: DependentsPlan, shares: RequestShares, compute: Compute
+    ) -> None:
         """Creates what pods need first, and then the pods that have all they need."""
         backoff, now = self._state.backoff, self._plan.context.now
         backoff.look_at = None
@@ -52,8 +55,12 @@ class Creator:
         with shares.joined():
             for kind in (kinds.CONTROLLER_REVISION, kinds.POD_GROUP, kinds.SERVICE):
                 await self._create_all([c for c in dependents.create if c.kind is kind], shares)
-            await self._create_all(list(self._pods(gang=dependents.gang)), shares)
-        rejected = dict(self._rejected_slots()) if any(self._missing.values()) else {}
+            if self._plan.create:
+                pods = await compute(lambda: list(self._pods(gang=dependents.gang)))
+                await self._create_all(pods, shares)
+        rejected: dict[Slot, Failure] = {}
+        if any(self._missing.values()):
+            rejected = await compute(lambda: dict(self._rejected_slots()))
         if rejected or self.error is None:
             backoff.record(rejected, self._exhausted)
         if backoff.rejections or self._state.specs.dry_run.rejection:

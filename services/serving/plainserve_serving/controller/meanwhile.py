@@ -10,7 +10,9 @@ from typing import TypeVar
 
 from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import utc_now
+from plainserve.api.status import ServingStatus
 from plainserve.kube.errors import KubeError
+from plainserve.kube.offload import Compute
 from plainserve_serving.controller.caches import Caches
 from plainserve_serving.controller.state import ServingState
 from plainserve_serving.controller.status_writer import StatusWriter
@@ -32,13 +34,14 @@ class Meanwhile:
         caches: Caches,
         subscription: Subscription,
         writer: StatusWriter,
+        compute: Compute,
         serving: ModelServing,
         state: ServingState,
     ) -> None:
         self.wrote = False
         """The status is newer than what the reconcile has observed."""
         self._caches, self._subscription, self._writer = caches, subscription, writer
-        self._serving, self._state = serving, state
+        self._compute, self._serving, self._state = compute, serving, state
         self._timer: asyncio.TimerHandle
         self._reporting: asyncio.Task[None] | None = None
 
@@ -71,9 +74,14 @@ class Meanwhile:
         children = Children(serving)
         children.refresh(self._caches.children_of(serving.key))
         fork = state.fork(children)
-        decided = fork.plan(serving, spec, utc_now(), may_update=False)
-        fork.commit(decided, streaming=self._subscription.streaming)
-        wanted = fork.status(serving, decided, self._subscription.starting(serving.key))
+        streaming, starting = self._subscription.streaming, self._subscription.starting(serving.key)
+
+        def status() -> ServingStatus:
+            decided = fork.plan(serving, spec, utc_now(), may_update=False)
+            fork.commit(decided, streaming=streaming)
+            return fork.status(serving, decided, starting)
+
+        wanted = await self._compute(status)
         if changes_health(serving.status, self._caches.definition.as_stored(wanted)):
             self.wrote = True
             with contextlib.suppress(KubeError):  # the next look tries again

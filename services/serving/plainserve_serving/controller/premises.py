@@ -4,8 +4,6 @@ The cache may be behind, a pod that seems gone may only have lost its label, and
 changed its mind about a template since the spec was written.
 """
 
-from collections.abc import Sequence
-
 from plainserve.api import kinds, labels, names
 from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import utc_now
@@ -41,7 +39,6 @@ class PremiseCheck:
             and all(await in_batches(self._is_as_cached, premises.failing))
             and await self._can_create_replacements()
             and await self._can_create_their_needs(existing)
-            and await self._spend_budget(premises.within_budget)
         )
 
     async def _may_adopt(self) -> bool:
@@ -83,11 +80,12 @@ class PremiseCheck:
                 return False
         return True
 
-    async def _spend_budget(self, units: Sequence[Sequence[Pod]]) -> bool:
+    async def spend_budget(self) -> bool:
         """Deletes one pod of each unit that an update takes, if nothing has changed since the plan.
 
         The unit is down from then on, so its other pods can go whenever their turn comes.
         """
+        units = self._plan.premises.within_budget
         takes_ready = any(pod.ready for unit in units for pod in unit)
         if takes_ready and not await self._ready_pods_are_ready():
             return False

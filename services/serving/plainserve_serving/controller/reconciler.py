@@ -2,6 +2,7 @@
 
 import logging
 from datetime import datetime
+from functools import partial
 from typing import TypeVar
 
 from prometheus_client import Counter
@@ -11,6 +12,7 @@ from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import Key, Object, utc_now
 from plainserve.kube.client import Client
 from plainserve.kube.events import EventRecorder
+from plainserve.kube.offload import Compute, Offload
 from plainserve.service.kthena import TakeOver
 from plainserve_serving.controller.batches import RequestShares
 from plainserve_serving.controller.budgets import BudgetKeeper
@@ -26,7 +28,7 @@ from plainserve_serving.controller.status_writer import StatusWriter
 from plainserve_serving.grpc.extractor_client import Subscription
 from plainserve_serving.manifests.children import is_kthenas
 from plainserve_serving.planner.children import Children
-from plainserve_serving.planner.dependents import ObservedDependents, plan_dependents
+from plainserve_serving.planner.dependents import ObservedDependents
 from plainserve_serving.planner.plan import Plan
 from plainserve_serving.planner.role_events import role_events
 from plainserve_serving.rollback.guard import remembered
@@ -64,7 +66,7 @@ class Reconciler:
         self._take_over = take_over
         self._budgets = budgets
         self._max_pods = max_pods
-        self._shares = RequestShares()
+        self._shares, self._offload = RequestShares(), Offload()
         self._states: dict[Key, ServingState] = {}
 
     def keys_with_failures(self) -> list[Key]:
@@ -83,7 +85,8 @@ class Reconciler:
             return None
         if await state.hidden.search(client, serving, state.children):
             return 0
-        meanwhile = Meanwhile(caches, self._subscription, self._writer, serving, state)
+        compute = self._compute_for(serving, state)
+        meanwhile = Meanwhile(caches, self._subscription, self._writer, compute, serving, state)
         await meanwhile.during(self._dry_run(serving, state))
         if (spec := state.specs.last_valid(serving, state.children)) is None:
             pods, violations = state.children.pods(), state.specs.violations
@@ -93,33 +96,30 @@ class Reconciler:
             return _seconds_until(state.specs.retry_at)
 
         # 2. Plan.
-        decided = state.plan(serving, spec, utc_now())
+        decided = await compute(lambda: state.plan(serving, spec, utc_now()))
         existing = self._existing(state, decided)
         premises = PremiseCheck(client, caches, serving, state, decided)
         if not await meanwhile.during(premises.passes(existing)):
             return _REPLAN_SECONDS
+        # An update's first deletions are conditional, so they come before the plan is made ours.
+        if doomed := state.with_doomed_failures(serving, decided):
+            serving = await self._writer.write(serving, doomed)
+        if not await meanwhile.during(premises.spend_budget()):
+            return _REPLAN_SECONDS
         self._announce(serving, state, decided)
         state.commit(decided, streaming=self._subscription.streaming)
-        failures, valid = state.tracker.failures, not state.specs.violations
-        dependents = plan_dependents(
-            serving,
-            decided,
-            existing,
-            failures,
-            spec_is_valid=valid,
-            own_revision=spec.revision.name,
-        )
+        dependents = await compute(partial(state.dependents, serving, spec, decided, existing))
 
         # 3. Create.
         creator = Creator(client, caches, serving, state, decided)
-        await meanwhile.during(creator.run(dependents, self._shares))
+        await meanwhile.during(creator.run(dependents, self._shares, compute))
         if creator.found or meanwhile.wrote:
             return _REPLAN_SECONDS
 
         # 4. Write the status, so that a failure is stored before its pod is deleted.
-        wanted = state.status(serving, decided, self._subscription.starting(key))
-        await self._writer.write(serving, wanted, may_wait=not decided.delete)
-        written = caches.servings.store.get(key) or serving
+        starting = self._subscription.starting(key)
+        wanted = await compute(partial(state.status, serving, decided, starting))
+        written = await self._writer.write(serving, wanted, may_wait=not decided.delete)
 
         # 5. Delete and repair.
         executor = Executor(client, caches, state.repeats)
@@ -150,7 +150,9 @@ class Reconciler:
             self._forget(key)
             return None
         state = self._states[key] = state or ServingState(serving, children, self._max_pods)
-        state.read_spec(serving, has_volcano=self._caches.pod_groups.served)
+        if not state.specs.has_read(serving):
+            read = partial(state.read_spec, serving, has_volcano=self._caches.pod_groups.served)
+            await self._compute_for(serving, state)(read)
         # All that a plan depends on, besides its groups' own objects and failures.
         surroundings = (
             serving.metadata.generation,
@@ -163,6 +165,9 @@ class Reconciler:
         state.planner.note_changes(changed, surroundings)
         self._take_reports(serving, state)
         return state
+
+    def _compute_for(self, serving: ModelServing, state: ServingState) -> Compute:
+        return self._offload.for_object(serving.namespace, large=state.is_large(serving))
 
     def _take_reports(self, serving: ModelServing, state: ServingState) -> None:
         stream, tracker, now = self._subscription, state.tracker, utc_now()

@@ -35,10 +35,10 @@ class SpecCache:
         self._max_pods = max_pods
         self._generation = -1
 
-    def read(self, serving: ModelServing, children: Children, *, has_volcano: bool) -> bool:
-        """True for a new generation. Each is read once."""
-        if self._generation == serving.metadata.generation:
-            return False
+    def has_read(self, serving: ModelServing) -> bool:
+        return self._generation == serving.metadata.generation
+
+    def read(self, serving: ModelServing, children: Children, *, has_volcano: bool) -> None:
         self._generation = serving.metadata.generation
         self._refused, self._refusals, self.retry_at = None, 0, None
         earlier = self.spec.scheduler if self.spec else ""
@@ -49,7 +49,6 @@ class SpecCache:
             self.untried, self.violations = None, error.violations
         if self.untried and _has_passed(serving):
             self._accept(self.untried, DryRunResult())
-        return True
 
     def candidate(self, now: datetime) -> Spec | None:
         """The present generation, if a dry run is to show now whether it is valid."""

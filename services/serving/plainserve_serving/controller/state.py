@@ -1,7 +1,7 @@
 """What serving remembers of one ModelServing between reconciles. A restart rebuilds all of it."""
 
 from collections.abc import Mapping
-from copy import copy
+from copy import copy, deepcopy
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
@@ -26,9 +26,15 @@ from plainserve_serving.failures.tracker import FailureTracker
 from plainserve_serving.failures.unfinished import Write, stuck_failure, write_failure
 from plainserve_serving.planner.children import Children
 from plainserve_serving.planner.context import PlanInput
+from plainserve_serving.planner.dependents import (
+    DependentsPlan,
+    ObservedDependents,
+    plan_dependents,
+)
 from plainserve_serving.planner.incremental import IncrementalPlanner
 from plainserve_serving.planner.plan import Plan
 from plainserve_serving.planner.restart import resume
+from plainserve_serving.planner.scaling import group_weight
 from plainserve_serving.rollback.guard import RollbackGuard
 from plainserve_serving.spec import Spec
 from plainserve_serving.spec.revisions import Revision, read_revision
@@ -36,6 +42,9 @@ from plainserve_serving.status.counts import GroupCount, ReplicaCounts
 from plainserve_serving.status.progress import ProgressPacer, Starting, StartingPods
 
 _POLL_HIDDEN = timedelta(seconds=2)
+# Up to these sizes, a plan takes a few milliseconds.
+_SMALL_OBJECTS = 100
+_SMALL_SPEC_BYTES = 2**16
 
 
 class RevisionHistory:
@@ -100,10 +109,17 @@ class ServingState:
         self.guard: RollbackGuard
         """That of the last plan."""
 
+    def is_large(self, serving: ModelServing) -> bool:
+        spec = self.specs.untried or self.specs.spec
+        wanted = spec.groups.count * group_weight(spec) if spec else 0
+        objects = max(wanted, self.children.count, len(self.planner.layout.groups))
+        return objects > _SMALL_OBJECTS or len(serving.raw_spec) > _SMALL_SPEC_BYTES
+
     def read_spec(self, serving: ModelServing, *, has_volcano: bool = False) -> None:
-        if self.specs.read(serving, self.children, has_volcano=has_volcano):
-            self.backoff.reset()
-            self.repeats = RepeatLimiter()
+        """For a new generation."""
+        self.specs.read(serving, self.children, has_volcano=has_volcano)
+        self.backoff.reset()
+        self.repeats = RepeatLimiter()
 
     def hold_back(self, dry_run: DryRunResult) -> None:
         """No running pod makes way for these, until the back-off has them tried again."""
@@ -115,7 +131,9 @@ class ServingState:
         """A copy whose plans leave this one as it is."""
         fork = copy(self)
         fork.children, fork.planner, fork._totals = children, self.planner.fork(), Totals()
-        fork.tracker, fork._revisions = copy(self.tracker), copy(self._revisions)
+        fork._history, fork._pacer = self._history.fork(), copy(self._pacer)
+        fork.tracker, fork._revisions = self.tracker.fork(fork._history), copy(self._revisions)
+        fork.backoff, fork.repeats = copy(self.backoff), deepcopy(self.repeats)
         return fork
 
     def plan(
@@ -153,11 +171,36 @@ class ServingState:
         steady &= not self.guard.is_watching
         return self.planner.plan(self.children, context, steady=steady)
 
+    def with_doomed_failures(self, serving: ModelServing, decided: Plan) -> ServingStatus | None:
+        """The stored status, with the failures of the pods that an update takes in its history.
+
+        None if those pods have no failure.
+        """
+        doomed = {pod.uid for unit in decided.premises.within_budget for pod in unit}
+        failures = self.tracker.in_groups(decided.groups) if doomed else {}
+        ending = {slot: f for slot, f in failures.items() if f.pod_uid in doomed}
+        for slot, failure in sorted(ending.items()):
+            self._history.end(slot, failure, failure.version, decided.context.now)
+        return replace(serving.status, recent_failures=self._history.entries) if ending else None
+
     def commit(self, decided: Plan, *, streaming: bool) -> None:
         """Makes a plan's decisions ours. They hold from here on, even if a write fails."""
         self.planner.commit(decided)
         self._revisions.commit(decided)
         self.tracker.expire(decided, streaming=streaming)
+
+    def dependents(
+        self, serving: ModelServing, spec: Spec, decided: Plan, existing: ObservedDependents
+    ) -> DependentsPlan:
+        """After a plan has been committed."""
+        return plan_dependents(
+            serving,
+            decided,
+            existing,
+            self.tracker.failures,
+            spec_is_valid=not self.specs.violations,
+            own_revision=spec.revision.name,
+        )
 
     def status(
         self, serving: ModelServing, decided: Plan, starting: Starting | None = None

@@ -51,22 +51,23 @@ class StatusWriter:
 
     async def write(
         self, serving: ModelServing, wanted: ServingStatus, *, may_wait: bool = False
-    ) -> None:
+    ) -> ModelServing:
+        """Returns the object as it is stored afterwards."""
         key, wanted = serving.key, self._caches.definition.as_stored(wanted)
         if wanted == serving.status:
             self._cancel(key)
             self._summaries.stored(serving)
-            return
+            return serving
         self._lull.disturb()
         # A model's first change in a burst is written, since the storm may be another model's.
         repeats = self._written_at.get(key, -math.inf) >= self._lull.burst_began
         if may_wait and repeats and not is_significant_change(serving.status, wanted):
             self._deferred[key] = serving, wanted
             self._queue.add(key, Urgency.LATER)
-        else:
-            self._cancel(key)
-            self._written_at[key] = self._lull.clock()
-            await self._store(serving, wanted)
+            return serving
+        self._cancel(key)
+        self._written_at[key] = self._lull.clock()
+        return await self._store(serving, wanted)
 
     def forget(self, key: Key) -> None:
         self._cancel(key)
@@ -87,7 +88,7 @@ class StatusWriter:
             await self._store(*self._deferred.pop(key))
         self._enqueue(key)
 
-    async def _store(self, serving: ModelServing, wanted: ServingStatus) -> None:
+    async def _store(self, serving: ModelServing, wanted: ServingStatus) -> ModelServing:
         self._summaries.writing(serving, wanted)
         await asyncio.sleep(0)  # lets the summary leave before our own request is built
         written = await self._client.replace_status(kinds.MODEL_SERVING, serving, wanted)
@@ -99,3 +100,4 @@ class StatusWriter:
                 serving, before.condition(AVAILABLE), available, before.failure, wanted.failure
             )
         self._events.rollback_shown(serving, serving.status, wanted)
+        return written

@@ -1,5 +1,6 @@
 """Counts each failure of a ModelServing once when it ends, however often we are told of it."""
 
+from copy import copy
 from datetime import datetime
 from typing import NamedTuple
 
@@ -34,6 +35,11 @@ class FailureHistory:
         self._crashes: dict[Slot, Failure] = {}
         """The last one that was counted, which a Ready pod keeps showing through later failures."""
 
+    def fork(self) -> "FailureHistory":
+        fork = copy(self)
+        fork._counted, fork._crashes = dict(self._counted), dict(self._crashes)
+        return fork
+
     def end(self, slot: Slot, failure: Failure, version: int | None, now: datetime) -> None:
         """`version` is that of the pod's state which has ended it, or None if the pod is gone."""
         if failure.reason in WAITS:
@@ -41,6 +47,8 @@ class FailureHistory:
         last = self._counted.get(slot)
         if last and last.includes(failure):
             self._reword(slot, last.failure, failure, now)
+            if version is None and failure.pod_uid == last.failure.pod_uid:
+                self._counted[slot] = self._counted[slot]._replace(pod_is_gone=True)
         else:
             # It has stood until now, so what other pods have ended meanwhile does not cover it.
             own = tuple(entry for entry in self._stored_at_start if entry.location == failure.pod)

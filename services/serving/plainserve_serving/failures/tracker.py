@@ -24,6 +24,11 @@ class FailureTracker:
         self.snapshots_seen = 0
         self._history = history
 
+    def fork(self, history: FailureHistory) -> "FailureTracker":
+        fork = FailureTracker(self.failures, history)
+        fork.snapshots_seen = self.snapshots_seen
+        return fork
+
     def take_snapshot(
         self, number: int, failing: Container[str], pods: Mapping[Slot, Pod], now: datetime
     ) -> None:

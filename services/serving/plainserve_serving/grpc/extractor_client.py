@@ -48,9 +48,8 @@ class Subscription:
 
     def starting(self, key: Key) -> Starting | None:
         """None while the extractor is silent."""
-        return (
-            Starting(self._progress.get(key, {}), len(self._progress)) if self.streaming else None
-        )
+        reports = dict(self._progress.get(key, {}))  # a copy, since a thread may read it
+        return Starting(reports, len(self._progress)) if self.streaming else None
 
     async def run(self) -> None:
         await keep_streaming("failures", self._extractor, self._receive)

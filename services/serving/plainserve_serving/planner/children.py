@@ -42,6 +42,10 @@ class Children:
             changed.update(self._add(kind, obj) for obj in come)
         return None if None in changed else {group for group in changed if group is not None}
 
+    @property
+    def count(self) -> int:
+        return sum(map(len, self._seen.values()))
+
     def of_kind(self, kind: kinds.Kind[T], groups: Groups = None) -> dict[str, T]:
         """By name. Leftovers of an earlier owner of the same name are not among them."""
         keys: Iterable[tuple[str, int | None]] = (

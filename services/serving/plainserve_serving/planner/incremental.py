@@ -42,7 +42,7 @@ class IncrementalPlanner:
     def fork(self) -> "IncrementalPlanner":
         """One that plans the whole model from the same layout."""
         fork = IncrementalPlanner()
-        fork.layout, fork.has_planned = self.layout, self.has_planned
+        fork.layout, fork.has_planned = Layout(dict(self.layout.groups)), self.has_planned
         return fork
 
     def note_changes(self, groups: Groups, surroundings: object) -> None:

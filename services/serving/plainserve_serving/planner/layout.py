@@ -50,6 +50,10 @@ class Replica:
         )
 
     @property
+    def has_pods(self) -> bool:
+        return bool(self.pods or self.lost)
+
+    @property
     def dying(self) -> bool:
         return bool(self.lost or self.gone) and not self.pods
 

@@ -6,7 +6,22 @@ from plainserve_serving.planner import rolling
 from plainserve_serving.planner.context import PlanInput
 from plainserve_serving.planner.findings import Findings
 from plainserve_serving.planner.layout import Group, Layout, Replica, ReplicaKey
-from plainserve_serving.spec import RolloutPolicy
+from plainserve_serving.spec import RolloutPolicy, Spec
+
+# Twice what one reconcile creates. What a model costs then grows with the pods that the cluster
+# has admitted, and not with the number in its spec.
+_PODS_AHEAD = 256
+
+
+def group_weight(spec: Spec) -> int:
+    """The pods of one group. A role without any counts as one, since it is planned too."""
+    roles = spec.revision.roles
+    return sum(max(policy.count * roles[name].size, 1) for name, policy in spec.roles.items())
+
+
+def _next_few(ordinals: list[int], weight: int, podless: int) -> list[int]:
+    """At least two may be without pods, so that one which is held up does not stop the rest."""
+    return ordinals[: max(max(_PODS_AHEAD // max(weight, 1), 2) - podless, 0)]
 
 
 def scale_groups(layout: Layout, context: PlanInput, findings: Findings) -> bool:
@@ -21,6 +36,11 @@ def scale_groups(layout: Layout, context: PlanInput, findings: Findings) -> bool
         spec.groups,
         updating=context.may_update and not spec.by_role,
     )
+    if moves.add:
+        podless = sum(
+            not (g.condemned or any(r.has_pods for r in g.replicas.values())) for g in members
+        )
+        moves = moves._replace(add=_next_few(moves.add, group_weight(spec), podless))
     for group in (layout.groups[ordinal] for ordinal in moves.remove + moves.update):
         if context.is_outdated(group):
             _note_update(group.replicas.values(), context, findings)
@@ -78,6 +98,9 @@ def scale_roles(group: Group, context: PlanInput, findings: Findings) -> None:
             target,
             updating=updating,
         )
+        if moves.add and (template := context.role_in(group.revision, role)):
+            podless = sum(not replica.has_pods for replica in present.values())
+            moves = moves._replace(add=_next_few(moves.add, template.size, podless))
         for ordinal in moves.remove:
             group.remove((role, ordinal))
         for ordinal in moves.update:

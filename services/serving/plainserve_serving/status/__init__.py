@@ -105,7 +105,10 @@ class _StatusBuilder:
             counts[GroupCount.OUTDATED],
             self._context.now,
         )
-        complete = counts[GroupCount.READY] == counts[GroupCount.MEMBERS] == spec.groups.count
+        members = counts[GroupCount.MEMBERS]
+        # Groups that need no pods are not all planned.
+        enough = members == spec.groups.count or (self._standby and members < spec.groups.count)
+        complete = enough and counts[GroupCount.READY] == members
         info, second = self._problems(whole=complete and not updating)
         available = complete and not updating and info is None
         settled = complete and not outdated and not spec.groups.partition
