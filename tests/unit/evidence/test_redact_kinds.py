@@ -179,3 +179,56 @@ def test_no_example_of_a_cause_loses_a_word():
 def test_repetitive_input_ends(unit):
     """A pattern that rescans its input would run into the suite's time limit."""
     assert len(clean(unit * 1_000_000, 200_000).encode()) <= 200_000
+
+
+@pytest.mark.parametrize("secret", ["hunter2hunter", "Zq8vLk2Pw9xTr4Ym7Bn3Cd5F", "p4ss/w@rd!"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "cannot reach redis:{}@cache:6379",
+        "cannot reach :{}@cache:6379",
+        "dsn='app:{}@tcp(db:3306)/models'",
+        "git clone me:{}@git.example.com/a/b failed",
+        "X-Hub-Key: {}",
+        "sent {{'x-functions-key': '{}'}}",
+        "Ocp-Apim-Key: {} was refused",
+        "HTTP_X_HUB_KEY={}",
+        "POST https://hooks.slack.com/services/T0123/B0456/{} failed",
+        "POST hooks.slack.com/services/T0123/B0456/{}",
+        "404 for url: https://discord.com/api/webhooks/1234/{}",
+        "404 for url: https://chat.example.com/hooks/{}.",
+    ],
+)
+def test_a_secret_without_a_scheme_in_a_key_header_or_in_a_hook(form, secret):
+    cleaned = clean(form.format(secret))
+    assert not any(piece in cleaned for piece in (secret[:4], secret[-4:]))
+    assert clean(cleaned) == cleaned
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("https://h/v3/Zq8vLk2Pw9xTr4Ym7Bn3Cd5F/models", "https://h/v3/[redacted]/models"),
+        ("https://h/bot12:AAHdqTcvCH1vGWJxfSeofSAs0K5PALDsaw/send", "https://h/[redacted]/send"),
+        ("https://h/token/s3cr3t99/model.gguf", "https://h/token/[redacted]/model.gguf"),
+    ],
+)
+def test_a_secret_in_a_path(url, shown):
+    assert clean(f"cannot get {url}: timeout") == f"cannot get {shown}: timeout"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cannot pull vllm:v0.9@sha256:0a1b2c3d",
+        "cannot pull registry.example.com:5000/team/vllm:v1@sha256:0a1b2c3d",
+        "hf://Qwen/Qwen3-8B@main: the repository does not exist",
+        "cannot clone git@git.example.com:team/models.git",
+        "https://h/TheBloke/CapybaraHermes-2.5-Mistral-7B-GGUF/resolve/0a1b2c3d4e5f0a1b2c3d4e5f/a",
+        "cannot read /opt/app/hooks/start.sh",
+        'failed calling webhook "a.example.com": Post "https://hooks.default.svc:443/mutate"',
+        "Idempotency-Key: 7f3a9c11",
+    ],
+)
+def test_what_only_looks_like_those_stays(text):
+    assert clean(text) == text

@@ -19,6 +19,9 @@ _VOCABULARY_TOKEN_KINDS = frozenset(
     {"bos", "cls", "end", "eos", "first", "image", "last", "mask", "max", "next", "num", "output"}
     | {"eog", "eot", "lf", "pad", "per", "sep", "special", "start", "stop", "unexpected", "unk"}
 )
+# X-Hub-Key or Ocp-Apim-Key, in the case in which any library may print it.
+_KEY_HEADER = re.compile(r"(?i:(?:http_)?x[-_][\w-]*key)|(?:[A-Z][A-Za-z0-9]*+-)+[A-Za-z]*Key")
+_NO_SECRET_KEYS = frozenset({"cache", "idempotency", "public"})
 # A name in capitals may run its words together.
 _HINT = re.compile(r"bearer|jwt|otp|pw|\w*(?:passw|apikey|secret)\w*|\w*token(?!s|i[sz])\w+")
 # After one of these, the value says something about the secret and is not the secret itself.
@@ -48,6 +51,8 @@ def is_secret_name(name: str) -> bool:
         words.pop()
     if not words or (words[-1] == "token" and "per" in words):
         return False
+    if _KEY_HEADER.fullmatch(name[-80:]) and _NO_SECRET_KEYS.isdisjoint(words):
+        return True
     return _tells(words[-2] if len(words) > 1 else "", words[-1])
 
 

@@ -5,6 +5,7 @@ either consumes what it scans or has a bounded repeat, which keeps the time line
 """
 
 import re
+from itertools import pairwise
 
 from plainserve.api.redaction.arguments import redact_arguments
 from plainserve.api.redaction.named_secrets import REDACTED, redact_named
@@ -12,6 +13,7 @@ from plainserve.api.redaction.names import is_secret_name
 from plainserve.api.redaction.pairs import redact_pairs
 from plainserve.api.redaction.printable import printable
 from plainserve.api.redaction.prose import redact_prose
+from plainserve.api.redaction.values import could_be_secret
 
 # How far past the limit to read, since escapes and secrets shrink when they are removed.
 _READ_AHEAD = 32 * 1024
@@ -36,6 +38,19 @@ _AUTH_SCHEME = re.compile(r"\b(Bearer|Basic)( |%20)([\w.~+/=-]++)", re.IGNORECAS
 _ORDINARY_WORD = re.compile(r"[A-Za-z][a-z]{0,13}[.=]?")
 # A password with an unescaped "/" or "@" is the usual reason for such a URL to be in an error.
 _URL_USER = re.compile(r"(?<=://)(?:[^\s/:@]{0,256}:(?!\d{1,5}/)[^\s\"]{0,512}|[^\s/\"]{1,512})@")
+# A DSN, or a URL that has lost its scheme. An image's digest and a time of day are neither.
+_BARE_USER = re.compile(
+    r"(?<![\w.%+/-])(?P<user>[\w.%+-]{0,128}+):(?!//)(?P<password>[^\s\"']{1,256})"
+    r"@(?!sha(?:256|512):)(?=[\w\[(/])"
+)
+_URL = re.compile(r"(?P<origin>://[^\s/\"'<>]{1,300}+)(?P<path>/[^\s\"'<>?#]*[^\s\"'<>?#:,.)])")
+# Whoever knows one of these addresses may post to it.
+_HOOK = re.compile(
+    r"(?:hooks\.slack\.com|hooks\.zapier\.com|hc-ping\.com|/(?:web)?hooks?(?:b2)?)/"
+    r"(?P<secret>[^\s\"'<>?#]*[^\s\"'<>?#:,.)\]])",
+    re.IGNORECASE,
+)
+_RANDOM_RUN = re.compile(r"[A-Za-z0-9]{20,}")
 _QUERY = re.compile(r"\?[^\s\"'<>]*[^\s\"'<>:,.)]")
 _QUERY_NAME = re.compile(r"[?&;]([\w.-]++)=")
 
@@ -53,12 +68,54 @@ def clean(text: str, limit: int = 500) -> str:
 def _redact(line: str) -> str:
     line = _PEM_BLOCK.sub(REDACTED, line)
     line = _URL_USER.sub(f"{REDACTED}@", line)
+    line = _BARE_USER.sub(_without_password, line) if "@" in line else line
+    line = _URL.sub(_without_path_secrets, _HOOK.sub(_without_hook, line))
     line = redact_arguments(line)
     line = _QUERY.sub(_unless_unsigned, line)
     line = redact_pairs(redact_named(line))
     line = _AUTH_SCHEME.sub(_unless_prose, line)
     line = _TOKEN.sub(REDACTED, line)
     return redact_prose(_BASE64_RUN.sub(_unless_readable, line))
+
+
+def _without_password(found: re.Match[str]) -> str:
+    return found[0] if REDACTED in found[0] else f"{found['user']}:{REDACTED}@"
+
+
+def _without_hook(found: re.Match[str]) -> str:
+    is_url = (
+        "." in found.string[max(found.start() - 300, 0) : found.start("secret")].rpartition(" ")[2]
+    )
+    if not is_url or found["secret"].startswith(REDACTED[:-1]):
+        return found[0]
+    return found[0].removesuffix(found["secret"]) + REDACTED
+
+
+def _without_path_secrets(url: re.Match[str]) -> str:
+    """A part of the path goes if it looks random, or if the part before it names a secret."""
+    if not url.string.endswith(("http", "https", "ws", "wss"), 0, url.start()):
+        return url[0]
+    parts = url["path"].split("/")
+    shown = [
+        REDACTED
+        if _looks_random(part) or (_names_secret(before) and could_be_secret(part))
+        else part
+        for before, part in pairwise(["", *parts])
+    ]
+    return url["origin"] + "/".join(shown)
+
+
+def _names_secret(part: str) -> bool:
+    # Kubernetes' own paths have a Secret's name after "secrets".
+    return part.lower() in {"key", "keys", "tokens"} or (is_secret_name(part) and part != "auth")
+
+
+def _looks_random(part: str) -> bool:
+    """Unlike a model's name, which has short words, and a digest, which has one case."""
+    return any(
+        min(sum(map(str.isupper, run)), sum(map(str.islower, run))) * 5 >= len(run)
+        for run in _RANDOM_RUN.findall(part)
+    )
 
 
 def _unless_unsigned(query: re.Match[str]) -> str:
