@@ -62,12 +62,12 @@ def crash(cluster, pod, log="", *, code=1, now="terminated", restarts=0, reason=
     play(cluster, pod, "still-loading", edit)
 
 
-def warn(cluster, pod, message, *, reason="Unhealthy", seconds_ago=0):
+def warn(cluster, pod, message, *, reason="Unhealthy", seconds_ago=0, kind="Warning"):
     metadata = pod["metadata"]
     event = {
         "metadata": {"name": f"{metadata['name']}.{uuid.uuid4().hex[:8]}"},
         "involvedObject": {"kind": "Pod"} | {k: metadata[k] for k in ("name", "namespace", "uid")},
-        "type": "Warning",
+        "type": kind,
         "reason": reason,
         "message": message,
         "lastTimestamp": stamp(ago(seconds_ago)),

@@ -2,8 +2,9 @@
 checked against them."""
 
 import re
+from types import SimpleNamespace
 
-from plainserve.api.reasons import WAITS, Reason
+from plainserve.api.reasons import Reason, is_wait
 
 FAILURES = set(Reason)
 
@@ -45,7 +46,7 @@ def check_status(obj):
         ), status
         assert (model["transitionStatus"] == "UpToDate") == (main["status"] == "True"), status
         assert model["available"] == (model["states"]["activeModelState"] == "Loaded"), status
-        if main["reason"] in WAITS:
+        if info and is_wait(SimpleNamespace(reason=info["reason"], cause=info.get("cause", ""))):
             assert "FailedToLoad" not in model["states"].values(), status
 
 

@@ -73,7 +73,14 @@ class PodStatus(Record, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
 
 
+class ProbeTarget(Record, frozen=True):
+    host: str = ""
+    port: int | str = 0
+
+
 class Probe(Record, frozen=True):
+    http_get: ProbeTarget | None = None
+    tcp_socket: ProbeTarget | None = None
     initial_delay_seconds: int = 0
     period_seconds: int = 10
     failure_threshold: int = 3
@@ -87,6 +94,10 @@ class Resources(Record, frozen=True):
     limits: Limits = Limits()
 
 
+class SecurityContext(Record, frozen=True):
+    run_as_user: int | None = None
+
+
 class Container(Record, frozen=True):
     name: str
     restart_policy: str = ""
@@ -94,6 +105,7 @@ class Container(Record, frozen=True):
     liveness_probe: Probe | None = None
     readiness_probe: Probe | None = None
     resources: Resources = Resources()
+    security_context: SecurityContext = SecurityContext()
 
 
 class ReadinessGate(Record, frozen=True):

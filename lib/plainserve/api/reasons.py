@@ -57,6 +57,8 @@ MODEL_AVAILABLE = "ModelAvailable"
 SPEC_ACCEPTED = "SpecAccepted"
 # A child of a ModelBooster cannot be written.
 MODEL_ABNORMAL = "ModelAbnormal"
+# Serving is down, so a ModelBooster's Active is Unknown.
+STATUS_STALE = "StatusStale"
 
 WARNINGS = (FAILURES - WAITS) | {MODEL_ABNORMAL}
 

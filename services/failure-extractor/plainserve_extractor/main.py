@@ -48,6 +48,12 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
         tracker.count_by_role,
     )
     StateGauge(
+        "plainserve_pod_waits",
+        "Of the pods that have a failure now, those for which it is only a wait.",
+        ["namespace", "workload", "role", "reason"],
+        tracker.count_waits,
+    )
+    StateGauge(
         "plainserve_pod_failure_causes",
         "Pods that have a failure now, by its cause, which is empty where none is known.",
         ["namespace", "kind", "workload", "reason", "cause"],

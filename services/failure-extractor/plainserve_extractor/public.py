@@ -6,13 +6,14 @@ from plainserve_extractor.classifier.startup import (
     Readings,
     Step,
     next_source,
+    obstacle_of,
     progress_of,
     step_of,
 )
 from plainserve_extractor.classifier.waiting_rules import Thresholds
 from plainserve_extractor.classifier.workloads import WORKLOADS, built_in_membership, membership
 from plainserve_extractor.evidence.diagnosis import Diagnosis
-from plainserve_extractor.evidence.logs import diagnose
+from plainserve_extractor.evidence.logs import diagnose, has_served
 
 __all__ = [
     "WORKLOADS",
@@ -23,8 +24,10 @@ __all__ = [
     "built_in_membership",
     "classify",
     "diagnose",
+    "has_served",
     "membership",
     "next_source",
+    "obstacle_of",
     "progress_of",
     "step_of",
     "to_failure",

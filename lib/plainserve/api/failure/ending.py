@@ -9,12 +9,17 @@ from typing import TypeAlias
 
 from plainserve.api.failure.model import Failure
 from plainserve.api.pod import ContainerStatus, Pod
-from plainserve.api.reasons import CRASHES, DISRUPTIONS, WAITS, Reason
+from plainserve.api.reasons import CRASHES, DISRUPTIONS, WAITS, Reason, is_wait
 
 _Check: TypeAlias = Callable[[Pod, Failure], bool]
 
 # These say only that something takes long.
 _ONLY_SLOW = WAITS | {Reason.ENGINE_NOT_READY, Reason.SCHEDULER_NOT_RESPONDING}
+CERTAIN_OBSTACLES = frozenset(
+    {"ConfigMapMissing", "KeyMissing", "RuntimeHandlerMissing", "SecretMissing"}
+    | {"LoopbackHost", "ProbeMisdirected", "VolumeClaimMissing"}
+)
+"""The causes that make a slow start a failure before its time is up, as no waiting cures them."""
 
 
 def _replacement_is_scheduled(pod: Pod, failure: Failure) -> bool:
@@ -32,6 +37,13 @@ def _is_admitted(pod: Pod, _: Failure) -> bool:
 def _container_was_created(pod: Pod, failure: Failure) -> bool:
     state = _container(pod, failure).state
     return state.running is not None or state.terminated is not None
+
+
+def _obstacle_is_gone(pod: Pod, failure: Failure) -> bool:
+    if failure.cause == "MeshProxyNotStarted":  # the container runs, and cannot finish
+        return _init_container_has_completed(pod, failure)
+    was_created = _container_was_created(pod, failure) if failure.container else pod.containers
+    return not is_wait(failure) and bool(was_created)
 
 
 def _container_has_started(pod: Pod, failure: Failure) -> bool:
@@ -54,6 +66,7 @@ _PASSED_WHEN: dict[str, _Check] = {
     Reason.NODE_REJECTED: _is_admitted,
     Reason.IMAGE_PULL_FAILED: _container_was_created,
     Reason.CONFIG_INVALID: _container_was_created,
+    Reason.STARTUP_STALLED: _obstacle_is_gone,
     Reason.START_FAILED: _container_has_started,
     Reason.DOWNLOADER_FAILED: _init_container_has_completed,
     Reason.INIT_FAILED: _init_container_has_completed,
@@ -87,15 +100,17 @@ def is_over(failure: Failure, pod: Pod | None, *, replica_ready: bool, streaming
     if failure.reason in CRASHES and not pod.runs_to_completion(failure.container):
         # A worker without a probe is Ready the moment it starts, long before it has loaded.
         return replica_ready
-    return failure.reason in WAITS or has_passed(pod, failure)
+    return is_wait(failure) or has_passed(pod, failure)
 
 
 def is_disproved(failure: Failure, pod: Pod | None) -> bool:
     """A restarted extractor would have found the failure if it still stood."""
     if pod is None or pod.uid != failure.pod_uid or pod.terminating:
         return False
-    # It cannot see that a container crashed which now waits for the rest of its pod.
-    return failure.reason not in CRASHES or has_passed(pod, failure)
+    # It cannot see that a container crashed which now waits for the rest of its pod, and it finds
+    # an obstacle only some seconds after its start.
+    is_obstacle = failure.reason in _ONLY_SLOW and failure.cause in CERTAIN_OBSTACLES
+    return not (failure.reason in CRASHES or is_obstacle) or has_passed(pod, failure)
 
 
 def _container(pod: Pod, failure: Failure) -> ContainerStatus:

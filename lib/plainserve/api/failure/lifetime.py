@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from plainserve.api.failure.identity import is_same_fault, reads_alike
 from plainserve.api.failure.model import EvidenceSource, Failure
-from plainserve.api.reasons import Reason
+from plainserve.api.reasons import NODE_COMING, Reason
 
 BACK_OFF = "CrashLoopBackOff"
 GANG_WAITS = "GangUnschedulable"
@@ -45,6 +45,25 @@ def _is_back_off(old: Failure, new: Failure) -> bool:
         return old.reason == Reason.START_FAILED and new.reason == Reason.CRASHED
     same_try = (old.last_exit_time, old.restart_count) == (new.last_exit_time, new.restart_count)
     return old.reason in _BEFORE_RUNNING and same_try
+
+
+def _may_still_await_node(old: Failure, new: Failure) -> bool:
+    """A node was on its way, and the Events that would say so again are yet to be read."""
+    return old.cause == NODE_COMING and new.evidence_pending and _is_same_place(old, new)
+
+
+def _begins_or_ends_wait_for_node(old: Failure, new: Failure) -> bool:
+    return (
+        NODE_COMING in (old.cause, new.cause)
+        and old.cause != new.cause
+        and _is_same_place(old, new)
+    )
+
+
+def _is_no_longer_held_up(old: Failure, new: Failure) -> bool:
+    """A later Event shows that the kubelet has got past what stalled the pod."""
+    has_moved_on = new.evidence_source == EvidenceSource.EVENT and not new.cause
+    return new.reason == Reason.STARTUP_STALLED and bool(old.cause) and has_moved_on
 
 
 def _is_explained_gang(old: Failure, new: Failure) -> bool:
@@ -100,9 +119,12 @@ def _has_better_evidence(old: Failure, new: Failure) -> bool:
 _TABLE: tuple[tuple[Callable[[Failure, Failure], bool], _Outcome], ...] = (
     (_is_scheduler_retry, _Outcome.KEEP),
     (_is_back_off, _Outcome.KEEP),
+    (_may_still_await_node, _Outcome.KEEP),
+    (_begins_or_ends_wait_for_node, _Outcome.REWORD),
     (_is_explained_gang, _Outcome.KEEP),
     (_is_another_fault, _Outcome.REPLACE),
     (_is_still_being_read, _Outcome.KEEP),
+    (_is_no_longer_held_up, _Outcome.REWORD),
     (_has_first_fix, _Outcome.REWORD),
     (_has_another_cause, _Outcome.REWORD),
     (_is_stuck_at_another_step, _Outcome.REWORD),
@@ -142,3 +164,7 @@ def with_words_of(source: Failure, failure: Failure) -> Failure:
 
 def _is_same_container(old: Failure, new: Failure) -> bool:
     return (old.pod_uid, old.container) == (new.pod_uid, new.container)
+
+
+def _is_same_place(old: Failure, new: Failure) -> bool:
+    return (old.pod, old.reason) == (new.pod, new.reason)

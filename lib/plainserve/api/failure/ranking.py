@@ -8,7 +8,7 @@ from plainserve.api.failure.model import Failure
 from plainserve.api.meta import EPOCH
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
-from plainserve.api.reasons import CRASHES, WAITS, Reason
+from plainserve.api.reasons import CRASHES, Reason, is_wait
 
 _TERMINATIONS = CRASHES | {Reason.TERMINATED}
 
@@ -55,7 +55,7 @@ def _blame(slot: Slot, failure: Failure, pod: Pod | None) -> tuple[bool, int, bo
 def _is_weak(failure: Failure) -> bool:
     """The failure may be nothing, or only the effect of another failure."""
     return (
-        failure.reason in WAITS
+        is_wait(failure)
         or failure.reason == Reason.ENGINE_NOT_READY
         # Volcano marks the members of a gang that would fit, if only the others did too.
         or (failure.reason == Reason.SCHEDULING_FAILED and failure.raw_reason == "Schedulable")

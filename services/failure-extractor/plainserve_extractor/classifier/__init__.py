@@ -1,6 +1,7 @@
 """Finds why a pod is not serving, from its state, its history and the time.
 
-The reason comes from structured fields alone, and the first matching rule wins.
+The reason comes from structured fields alone, and the first matching rule wins. What a log or
+an Event says never picks the reason, but may show that a wait is in vain, or a failure only a wait.
 """
 
 from collections.abc import Mapping
@@ -9,12 +10,12 @@ from datetime import datetime
 
 import msgspec
 
-from plainserve.api.failure import Failure, settle
+from plainserve.api.failure import EvidenceSource, Failure, settle
 from plainserve.api.failure.ending import outlasts
 from plainserve.api.failure.identity import fault_of
 from plainserve.api.pod import Pod
 from plainserve.api.progress import served_in_this_run
-from plainserve.api.reasons import Reason
+from plainserve.api.reasons import NODE_COMING, Reason
 from plainserve_extractor.classifier import pod_rules
 from plainserve_extractor.classifier.classification import Classification, to_failure
 from plainserve_extractor.classifier.container_rules import container_failure
@@ -33,6 +34,10 @@ class History:
     was_ready: bool = False
     recheck_at: datetime | None = None
     """When the classification will change even if the pod does not."""
+    obstacle: Classification | None = None
+    """What its progress shows to keep the pod from ever starting."""
+    node_is_coming: bool = False
+    """An autoscaler has said so."""
 
 
 def classify(history: History | None, pod: Pod, now: datetime, thresholds: Thresholds) -> History:
@@ -42,27 +47,33 @@ def classify(history: History | None, pod: Pod, now: datetime, thresholds: Thres
     if classification is None and pod.terminating:
         # A healthy pod that is deleted ends as Failed with exit code 137.
         return replace(history, recheck_at=None)
-    classification = classification or _judge(pod, history)
-    recheck_at = None
+    classification = classification or _judge(pod, history, thresholds)
+    is_timed = classification is None or classification.is_premature
     if classification is None and not pod.ready:
-        due = overdue(pod, thresholds, was_ready=history.was_ready)
-        if due and due.since and due.since > now:
-            recheck_at = due.since
-        else:
-            classification = due
-    if old and outlasts(old, pod, classification.reason if classification else None):
+        classification = overdue(pod, thresholds, was_ready=history.was_ready)
+    obstacle = history.obstacle
+    if obstacle and not (classification and classification.fault == obstacle.fault):
+        history = replace(history, obstacle=None)
+    recheck_at = None
+    if is_timed and classification and classification.since and classification.since > now:
+        classification, recheck_at = None, classification.since
+    shown = history.obstacle or classification
+    awaits_node = history.node_is_coming and now < pod_rules.node_wait_ends(pod)
+    if awaits_node and shown and shown.reason == Reason.SCHEDULING_FAILED:
+        shown, recheck_at = pod_rules.awaiting_node(shown), pod_rules.node_wait_ends(pod)
+    if old and outlasts(old, pod, shown.reason if shown else None):
         kept = msgspec.structs.replace(old, resource_version=pod.metadata.resource_version)
         return replace(history, failure=kept, recheck_at=recheck_at)
-    failure = settle(old, to_failure(classification, pod, now)) if classification else None
+    failure = settle(old, to_failure(shown, pod, now)) if shown else None
     return replace(history, failure=failure, classification=classification, recheck_at=recheck_at)
 
 
-def _judge(pod: Pod, history: History) -> Classification | None:
+def _judge(pod: Pod, history: History, thresholds: Thresholds) -> Classification | None:
     if ending := pod_rules.ending(pod):
         return ending
     if pod.ready:
         return None
-    classification = pod_rules.scheduling(pod) or container_failure(
+    classification = pod_rules.scheduling(pod, thresholds.scheduler) or container_failure(
         pod, history.healthy_restart_counts
     )
     if classification is None and pod.ended:
@@ -102,8 +113,12 @@ def with_evidence(
 ) -> History:
     """Takes a classification that a log or an Event has added to, if its fault still stands."""
     old, new = history.failure, to_failure(classification, pod, now)
-    if old is None or fault_of(old) != fault_of(new):
+    if old is None or fault_of(old) != fault_of(new) or history.obstacle:
         return history
+    if new.reason == Reason.SCHEDULING_FAILED:
+        history = replace(history, node_is_coming=new.cause == NODE_COMING)
+        if new.evidence_source < EvidenceSource.EVENT:
+            return history  # the pod may have newer words, so `classify` makes the failure
     better = msgspec.structs.replace(
         new,
         restart_count=old.restart_count,

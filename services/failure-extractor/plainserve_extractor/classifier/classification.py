@@ -9,6 +9,7 @@ from plainserve.api.failure.identity import Fault
 from plainserve.api.pod import ContainerStatus, Pod
 from plainserve.api.reasons import Reason
 from plainserve.api.redaction.redact import clean
+from plainserve_extractor.classifier import mesh
 from plainserve_extractor.classifier.workloads import membership
 from plainserve_extractor.evidence.diagnosis import Diagnosis
 
@@ -30,6 +31,8 @@ class Classification:
     """The fix to give with an error from the log that has none of its own."""
     was_ready: bool = False
     """The pod has lost its readiness, so its probe is known to be right."""
+    is_premature: bool = False
+    """It holds only from `since` on, though the pod shows it already."""
 
     @property
     def fault(self) -> Fault:
@@ -37,10 +40,11 @@ class Classification:
 
 
 def to_failure(classification: Classification, pod: Pod, now: datetime) -> Failure:
-    container, diagnosis = classification.container, classification.diagnosis
+    container = classification.container
     last_exit = container.last_exit if container else None
     member = membership(pod)
     fault = classification.fault
+    diagnosis = mesh.explain(pod, fault.container, classification.diagnosis)
     summary = message.summarise(clean(classification.what, 200), fault.container, fault.exit_code)
     return Failure(
         reason=classification.reason.value,

@@ -36,6 +36,9 @@ _START_ERRORS = frozenset(
 )
 _NEVER_RAN = frozenset({"StartError", "ContainerCannotRun"})
 _OOM_KILLED = rule_for("HostOutOfMemory", Source.FIELDS)
+HUNG = rule_for("EngineHung", Source.AGENT)
+# A little less than the kubelet takes from the end of a log, which is 2,048 bytes or 80 lines.
+_MESSAGE_BYTES, _MESSAGE_LINES = 2000, 78
 
 
 def container_failure(pod: Pod, healthy_restart_counts: Mapping[str, int]) -> Classification | None:
@@ -78,6 +81,20 @@ def healed_crash(pod: Pod) -> Classification | None:
     ]
     crashes = (_out_of_memory(pod, container) or _crash(pod, container) for container in restarted)
     return max(filter(None, crashes), key=lambda crash: crash.since or EPOCH, default=None)
+
+
+def may_have_served(pod: Pod, container: ContainerStatus, *, log_is_cut: bool) -> bool:
+    """Clients may have reached the container's last run, even if what is read of its log hides it.
+
+    With no probe a pod is Ready at once, so only a log that is whole can show that none did.
+    """
+    run, changed = container.last_exit, pod.changed_at("Ready")
+    if not (run and run.started_at and changed) or pod.runs_to_completion(container.name):
+        return False
+    if changed <= run.started_at:
+        return pod.ready
+    spec = pod.container_spec(container.name)
+    return log_is_cut or spec.readiness_probe is not None or spec.startup_probe is not None
 
 
 def is_downloader(init_container: ContainerStatus) -> bool:
@@ -156,7 +173,9 @@ def _initialisation(pod: Pod, container: ContainerStatus) -> Classification | No
     if run is None or not pod.runs_to_completion(container.name):
         return None
     reason = Reason.DOWNLOADER_FAILED if is_downloader(container) else Reason.INIT_FAILED
-    return _exit(reason, container, run, _output(run.message, run.exit_code, container.image))
+    return _exit(
+        reason, container, run, _output(run.message, run.exit_code, container.image, served=False)
+    )
 
 
 def _crash(pod: Pod, container: ContainerStatus) -> Classification | None:
@@ -165,16 +184,23 @@ def _crash(pod: Pod, container: ContainerStatus) -> Classification | None:
         return None
     probed = pod.container_spec(container.name).liveness_probe is not None
     hint = HINTS["killed_with_liveness_probe"] if probed and signals.is_stop(run.exit_code) else ""
-    diagnosis = _output(run.message, run.exit_code, container.image).or_hint(hint)
+    is_cut = (
+        len(run.message.encode()) >= _MESSAGE_BYTES or run.message.count("\n") >= _MESSAGE_LINES
+    )
+    served = may_have_served(pod, container, log_is_cut=is_cut)
+    diagnosis = _output(run.message, run.exit_code, container.image, served=served).or_hint(hint)
     return replace(_exit(Reason.CRASHED, container, run, diagnosis), spare_hint=hint)
 
 
 # Each state of a restart cycle repeats the message, and replicas often fail with the same one.
 @functools.lru_cache(maxsize=256)
-def _output(message: str, exit_code: int, image: str) -> Diagnosis:
-    diagnosis = logs.diagnose(message, exit_code=exit_code, image=image)
-    found = diagnosis.evidence or diagnosis.cause
-    return diagnosis if found else Diagnosis(logs.last_line(message))
+def _output(message: str, exit_code: int, image: str, *, served: bool) -> Diagnosis:
+    # Our check writes its one line to the message's file, which no request can.
+    served = served and not (HUNG.search(message.lower()) and "\n" not in message.strip())
+    diagnosis = logs.diagnose(message, exit_code=exit_code, image=image, served=served)
+    if diagnosis.evidence or diagnosis.cause or served or logs.has_served(message):
+        return diagnosis
+    return Diagnosis(logs.last_line(message))
 
 
 def _exit(

@@ -1,6 +1,6 @@
 """Decides what to read about a failure, and what its log and Events add to its classification."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -11,17 +11,36 @@ from plainserve.api.failure.lifetime import GANG_WAITS
 from plainserve.api.meta import EPOCH, Object, Record
 from plainserve.api.pod import Pod
 from plainserve.api.reasons import Reason
+from plainserve_extractor.classifier import pod_rules
 from plainserve_extractor.classifier.classification import Classification
-from plainserve_extractor.evidence import logs, signals, status_text
+from plainserve_extractor.classifier.container_rules import HUNG
+from plainserve_extractor.evidence import logs, probes, signals, status_text
 from plainserve_extractor.evidence.diagnosis import Diagnosis
 from plainserve_extractor.evidence.logs import KILLED_WHILE_LOADING
 
 _EXPLAINED_BY_LOG = (Reason.CRASHED, Reason.DOWNLOADER_FAILED, Reason.INIT_FAILED)
-_EXPLAINED_BY_EVENTS = (Reason.STARTUP_STALLED, Reason.ENGINE_NOT_READY)
+_EXPLAINED_BY_EVENTS = (
+    Reason.SCHEDULING_FAILED,
+    Reason.STARTUP_STALLED,
+    Reason.ENGINE_NOT_READY,
+    Reason.TERMINATED,
+)
+# The kubelet has got past whatever it warned of before one of these.
+_STEPS = ("SuccessfulAttachVolume", "Pulling", "Pulled", "Created", "Started")
+# By the reasons of the cluster autoscaler's Events and of Karpenter's, whether a node is coming.
+_NODE_NEWS = {
+    "TriggeredScaleUp": True,
+    "Nominated": True,
+    "NotTriggerScaleUp": False,
+    "FailedScaleUp": False,
+}
+_KARPENTER_REFUSES = "Failed to schedule pod"
+# A pod that waits sends no watch event when an Event explains it, or takes that back.
+_REREAD_STALL = timedelta(seconds=30)
+_REREAD_SOONEST, _REREAD_LATEST = timedelta(seconds=5), timedelta(minutes=1)
 # A repeated Event is throttled to one in five minutes, and a kill has a grace period.
 _REPEATED_WITHIN = timedelta(minutes=10)
 _STOPPED_ANSWERING = rule_for("ReadinessProbeFailed", Source.FIELDS)
-_HUNG = rule_for("EngineHung", Source.AGENT)
 
 
 class _Series(Record, frozen=True):
@@ -29,6 +48,7 @@ class _Series(Record, frozen=True):
 
 
 class _Subject(Record, frozen=True):
+    kind: str = ""
     field_path: str = ""
 
 
@@ -63,15 +83,44 @@ def runs_to_read(classification: Classification) -> tuple[bool, ...]:
 
 def _was_killed_as_hung(classification: Classification) -> bool:
     """Our own check has said why. The log has at most errors that the engine survived."""
-    return _HUNG.search(classification.diagnosis.evidence.lower()) is not None
+    return HUNG.search(classification.diagnosis.evidence.lower()) is not None
 
 
-def events_to_read(classification: Classification, pod: Pod, from_log: Diagnosis) -> dict[str, str]:
-    """The fields of the object whose Events may say more; empty if there is none."""
-    if _waits_for_gang(classification):
-        group = pod.metadata.annotations.get(labels.POD_GROUP)
-        return {"kind": "PodGroup", "name": group} if group else {}
-    return {"uid": pod.uid} if _wants_own_events(classification, pod, from_log) else {}
+def events_to_read(
+    classification: Classification, pod: Pod, from_log: Diagnosis
+) -> list[dict[str, str]]:
+    """The fields of each object whose Events may say more."""
+    subjects = [{"uid": pod.uid}] if _wants_own_events(classification, pod, from_log) else []
+    if _waits_for_gang(classification) and (
+        group := pod.metadata.annotations.get(labels.POD_GROUP)
+    ):
+        subjects.append({"kind": "PodGroup", "name": group})
+    return subjects
+
+
+def reread_after(classification: Classification, pod: Pod, now: datetime) -> timedelta | None:
+    """When to read the Events again, if they may change while the pod does not."""
+    if classification.reason == Reason.STARTUP_STALLED:
+        return _REREAD_STALL
+    if classification.reason != Reason.SCHEDULING_FAILED or now >= pod_rules.node_wait_ends(pod):
+        return None
+    # An autoscaler mostly answers within seconds, and must be heard before an alert fires.
+    return min(max((now - (classification.since or now)) / 4, _REREAD_SOONEST), _REREAD_LATEST)
+
+
+def with_node_news(
+    classification: Classification, pod: Pod, events: Sequence[PodEvent], now: datetime
+) -> Classification:
+    """For a pod that no node fits: a wait, if an autoscaler's last word is that one is coming."""
+    news = [e for e in events if e.reason in _NODE_NEWS or e.message.startswith(_KARPENTER_REFUSES)]
+    last = _latest(news)
+    if last and _NODE_NEWS.get(last.reason) and now < pod_rules.node_wait_ends(pod):
+        return pod_rules.awaiting_node(classification)
+    return conclude(classification, Diagnosis(), events) or classification
+
+
+def _latest(events: Iterable[PodEvent]) -> PodEvent | None:
+    return max(events, key=lambda event: (event.time, event.version), default=None)
 
 
 def _waits_for_gang(classification: Classification) -> bool:
@@ -82,6 +131,8 @@ def _waits_for_gang(classification: Classification) -> bool:
 def _wants_own_events(classification: Classification, pod: Pod, from_log: Diagnosis) -> bool:
     if classification.reason != Reason.CRASHED or classification.container is None:
         return classification.reason in _EXPLAINED_BY_EVENTS
+    if pod.ended:
+        return True  # the kubelet says that it evicted the pod only after it has stopped it
     spec = pod.container_spec(classification.container.name)
     probed = spec.liveness_probe is not None or spec.startup_probe is not None
     # An engine that handles SIGTERM exits with 0.
@@ -89,16 +140,29 @@ def _wants_own_events(classification: Classification, pod: Pod, from_log: Diagno
 
 
 def has_more_to_read(classification: Classification) -> bool:
-    by_events = classification.reason in _EXPLAINED_BY_EVENTS or _waits_for_gang(classification)
-    return by_events or bool(runs_to_read(classification))
+    return classification.reason in _EXPLAINED_BY_EVENTS or bool(runs_to_read(classification))
 
 
 def conclude(
-    classification: Classification, from_log: Diagnosis, events: Sequence[PodEvent]
+    classification: Classification,
+    from_log: Diagnosis,
+    events: Sequence[PodEvent],
+    address: str = "",
 ) -> Classification | None:
-    """The classification with the best evidence, or None if nothing was learnt."""
-    if _waits_for_gang(classification):
-        return _with_gangs_reason(classification, events)
+    """The classification with the best evidence, or None if nothing was learnt.
+
+    `address` is where the run that ended said that it listens.
+    """
+    if classification.reason == Reason.SCHEDULING_FAILED:
+        return (
+            _with_gangs_reason(classification, events) if _waits_for_gang(classification) else None
+        )
+    if eviction := _latest(event for event in events if event.reason == "Evicted"):
+        found = status_text.node_verdict(eviction.message)
+        what = classification.what if classification.exit_code is None else ""
+        return replace(classification, what=what, diagnosis=found, source=EvidenceSource.EVENT)
+    if classification.reason == Reason.TERMINATED:
+        return None
     known = classification.diagnosis
     if logs.is_signal_only(known):  # any error that the log shows says more
         known = Diagnosis(hint=classification.spare_hint)
@@ -110,6 +174,7 @@ def conclude(
         diagnosis, source = status_text.pod_event(event.message), EvidenceSource.EVENT
         if classification.was_ready and diagnosis.cause == _STOPPED_ANSWERING.cause:
             diagnosis = Diagnosis.of(_STOPPED_ANSWERING, diagnosis.evidence)
+        diagnosis = probes.unreachable(address, event.message) or diagnosis
     elif not logs.is_wrapper(from_log):
         diagnosis, source = from_log, EvidenceSource.LOG
     elif known.evidence:
@@ -132,7 +197,12 @@ def _with_gangs_reason(
     since = classification.since - _REPEATED_WITHIN if classification.since else EPOCH
     for event in sorted(events, key=lambda event: (event.time, event.version), reverse=True):
         diagnosis = status_text.scheduling(event.message)
-        if event.time >= since and diagnosis.cause not in {"", GANG_WAITS}:
+        # The pod's own Events repeat what it said earlier.
+        if (
+            event.involved_object.kind != "Pod"
+            and event.time >= since
+            and diagnosis.cause not in {"", GANG_WAITS}
+        ):
             return replace(classification, diagnosis=diagnosis, source=EvidenceSource.EVENT)
     return None
 
@@ -159,6 +229,9 @@ def _telling_event(
         killed = _was_signalled(classification, from_log) or any(
             "failed startup probe" in event.message for event in own
         )
-        probes = ("Liveness probe", "Startup probe") if killed else ("Liveness probe",)
-        warnings = [e for e in own if e.type == "Warning" and e.message.startswith(probes)]
-    return max(warnings, key=lambda event: (event.time, event.version), default=None)
+        kinds = ("Liveness probe", "Startup probe") if killed else ("Liveness probe",)
+        warnings = [e for e in own if e.type == "Warning" and e.message.startswith(kinds)]
+    if classification.reason != Reason.STARTUP_STALLED:
+        return _latest(warnings)
+    last = _latest([*warnings, *(event for event in events if event.reason in _STEPS)])
+    return last if last and (last.type == "Warning" or last.reason == "Pulling") else None

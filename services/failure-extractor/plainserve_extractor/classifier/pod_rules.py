@@ -1,9 +1,14 @@
 """The rules about a pod as a whole: disruption, admission, scheduling and its node."""
 
-from plainserve.api.failure.causes import HINTS
+import re
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from plainserve.api.failure.causes import HINTS, Source, rule_for
+from plainserve.api.failure.lifetime import GANG_WAITS
 from plainserve.api.pod import Pod
 from plainserve.api.progress import has_lost_node
-from plainserve.api.reasons import Reason
+from plainserve.api.reasons import NODE_COMING, Reason
 from plainserve.api.redaction.redact import clean
 from plainserve_extractor.classifier.classification import Classification
 from plainserve_extractor.evidence import status_text
@@ -34,6 +39,14 @@ _ADMISSION_REASONS = frozenset(
     }
 )
 _ENDING_HINTS = {"DeadlineExceeded": HINTS["deadline_exceeded"], "Succeeded": HINTS["succeeded"]}
+# Volcano counts a group's pods by their state, as in "not ready, 1 Pending, 4 minAvailable".
+_GANG_COUNTS = re.compile(r"pod ?group is not ready((?:, \d{1,9} \w{1,20}){1,12})")
+_NO_MEMBERS = ("minAvailable", "Releasing", "Failed")
+_GANG_INCOMPLETE = rule_for(GANG_WAITS, Source.FIELDS)
+_NODE_COMING = rule_for(NODE_COMING, Source.FIELDS)
+# The cluster autoscaler gives a node 15 minutes, and Karpenter 5 to launch and 15 to register.
+# Both then try again for ever, so the time counts from the scheduler's first refusal.
+_NODE_WAIT = timedelta(minutes=20)
 
 
 def _node(pod: Pod) -> str:
@@ -91,18 +104,20 @@ def _rejected(reason: str, message: str) -> bool:
 
 def termination(pod: Pod) -> Classification:
     raw_reason = pod.status.reason or pod.status.phase
+    hint = _ENDING_HINTS.get(raw_reason, "")
+    if raw_reason == "Succeeded" and pod.spec.restart_policy == "Always":
+        hint = HINTS["stopped_by_kubelet"]  # a command that ends would have been run again
     return Classification(
         Reason.TERMINATED,
         f"has ended ({raw_reason})",
         raw_reason,
         since=pod.changed_at("Ready"),
-        diagnosis=status_text.node_verdict(pod.status.message).or_hint(
-            _ENDING_HINTS.get(raw_reason, "")
-        ),
+        diagnosis=status_text.node_verdict(pod.status.message).or_hint(hint),
     )
 
 
-def scheduling(pod: Pod) -> Classification | None:
+def scheduling(pod: Pod, gang_patience: timedelta) -> Classification | None:
+    """The classification holds from its `since` on, which may be still to come."""
     condition = pod.condition("PodScheduled")
     if condition is None or condition.status != "False" or pod.spec.node_name:
         return None
@@ -114,13 +129,35 @@ def scheduling(pod: Pod) -> Classification | None:
             since=condition.last_transition_time,
             diagnosis=Diagnosis(clean(", ".join(gate.name for gate in pod.spec.scheduling_gates))),
         )
+    since = condition.last_transition_time or pod.metadata.creation_timestamp
+    diagnosis = status_text.scheduling(condition.message)
+    # Volcano's cycle may run while the group's other pods are still being created.
+    is_early = diagnosis.cause == GANG_WAITS and _lacks_members(condition.message)
     return Classification(
         Reason.SCHEDULING_FAILED,
         "cannot be scheduled",
         condition.reason,
-        since=condition.last_transition_time,
-        diagnosis=status_text.scheduling(condition.message),
+        since=since + gang_patience if is_early else condition.last_transition_time,
+        diagnosis=Diagnosis.of(_GANG_INCOMPLETE, diagnosis.evidence) if is_early else diagnosis,
+        is_premature=is_early,
     )
+
+
+def _lacks_members(message: str) -> bool:
+    found = _GANG_COUNTS.search(message)
+    pairs = (part.split() for part in found[1].split(", ")[1:]) if found else ()
+    counts = {state: int(count) for count, state in pairs}
+    members = sum(count for state, count in counts.items() if state not in _NO_MEMBERS)
+    return members < counts.get("minAvailable", 0)
+
+
+def node_wait_ends(pod: Pod) -> datetime:
+    return (pod.changed_at("PodScheduled") or pod.metadata.creation_timestamp) + _NODE_WAIT
+
+
+def awaiting_node(unschedulable: Classification) -> Classification:
+    diagnosis = Diagnosis.of(_NODE_COMING, unschedulable.diagnosis.evidence)
+    return replace(unschedulable, diagnosis=diagnosis)
 
 
 def lost_node(pod: Pod) -> Classification | None:

@@ -1,10 +1,12 @@
 """Finds the stage of a starting pod, from its state and what its log and Events add."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
+from plainserve.api.failure import EvidenceSource
+from plainserve.api.failure.ending import CERTAIN_OBSTACLES
 from plainserve.api.meta import whole_seconds
 from plainserve.api.pod import ContainerStatus, Pod
 from plainserve.api.reasons import DISRUPTIONS
@@ -12,10 +14,12 @@ from plainserve.api.redaction.redact import clean
 from plainserve.api.status import Progress, Stage
 from plainserve.api.text import sentence
 from plainserve_extractor.classifier import History
+from plainserve_extractor.classifier.classification import Classification
 from plainserve_extractor.classifier.container_rules import is_downloader
 from plainserve_extractor.classifier.enrichment import PodEvent
-from plainserve_extractor.classifier.waiting_rules import last_step_at
+from plainserve_extractor.classifier.waiting_rules import Thresholds, last_step_at, overdue
 from plainserve_extractor.evidence import probes, status_text
+from plainserve_extractor.evidence.diagnosis import Diagnosis
 from plainserve_extractor.evidence.stages import LogProgress
 
 _BEING_CREATED = ("ContainerCreating", "PodInitializing")
@@ -23,6 +27,8 @@ _BEING_CREATED = ("ContainerCreating", "PodInitializing")
 _STALLED_AFTER = timedelta(seconds=30)
 # Longer than the default period of a probe.
 _PROBED_WITHIN = timedelta(seconds=15)
+# The probe may be meant for a proxy in the same pod, which starts only once the engine listens.
+_MISDIRECTED_AFTER = timedelta(minutes=2)
 
 Source = Literal["log", "events"]
 
@@ -104,6 +110,40 @@ def telling_event(step: Step, events: Sequence[PodEvent]) -> PodEvent | None:
         return event.time >= step.since and (is_obstacle or event.reason in ("Pulling", "Pulled"))
 
     return max(filter(bears_on_step, events), key=lambda e: (e.time, e.version), default=None)
+
+
+def obstacle_of(pod: Pod, step: Step, readings: Readings) -> Classification | None:
+    """The failure that the pod will have once its time is up, if the readings make it certain."""
+    event = readings.event
+    if step.source == "events" and event and event.type == "Warning":
+        diagnosis, since = status_text.pod_event(event.message), step.since
+    else:
+        found = _why_not_reached(pod, step, readings)
+        diagnosis, since = found or Diagnosis(), readings.log.listening_since or step.since
+    if diagnosis.cause not in CERTAIN_OBSTACLES:
+        return None
+    due = overdue(pod, Thresholds(), was_ready=False)
+    return due and replace(due, since=since, diagnosis=diagnosis, source=EvidenceSource.EVENT)
+
+
+def _why_not_reached(pod: Pod, step: Step, readings: Readings) -> Diagnosis | None:
+    log, event, spec = readings.log, readings.event, pod.container_spec(step.container)
+    if log.listening_since is None or pod.runs_to_completion(step.container):
+        return None
+    # With no other container to pass it on, the spec says where the probe arrives.
+    for probe in filter(None, (spec.startup_probe, spec.readiness_probe)):
+        target = probe.http_get or probe.tcp_socket
+        port = target.port if target and not target.host and len(pod.long_running) == 1 else 0
+        if found := probes.on_loopback(log.address, port):
+            return found
+    if event is None:
+        return None
+    found = probes.unreachable(log.address, event.message)
+    if found and found.cause == "LoopbackHost":
+        return found
+    if (readings.read_at or step.since) - log.listening_since < _MISDIRECTED_AFTER:
+        return None
+    return found or (probes.rejected(event.message) if event.time > log.listening_since else None)
 
 
 def progress_of(pod_name: str, step: Step, readings: Readings) -> Progress:

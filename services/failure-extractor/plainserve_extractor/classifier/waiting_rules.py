@@ -3,12 +3,17 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from plainserve.api.failure.causes import HINTS
+from plainserve.api.failure.causes import HINTS, Source, rule_for
 from plainserve.api.pod import ContainerStatus, Pod, PodResourceClaim
 from plainserve.api.reasons import Reason
 from plainserve.api.redaction.redact import clean
+from plainserve_extractor.classifier import mesh
 from plainserve_extractor.classifier.classification import Classification
 from plainserve_extractor.evidence.diagnosis import Diagnosis
+
+# Long enough for a mesh that lets the peers through in some way that the pod does not show.
+_PEERS_MEET = timedelta(minutes=1)
+_KUBELET_SILENT = rule_for("KubeletNotResponding", Source.FIELDS)
 
 
 @dataclass(frozen=True)
@@ -27,12 +32,13 @@ def overdue(pod: Pod, thresholds: Thresholds, *, was_ready: bool) -> Classificat
         return _unanswered(pod, thresholds)
     for container in pod.status.init_container_statuses:
         if pod.runs_to_completion(container.name) and container.running_since:
+            cut_off = mesh.holds_peers_up(pod, container.name)
             return Classification(
                 Reason.STARTUP_STALLED,
                 "is still running, and the engine waits for it",
                 container=container,
-                since=container.running_since + thresholds.init,
-                diagnosis=Diagnosis(hint=HINTS["init_still_running"]),
+                since=container.running_since + (_PEERS_MEET if cut_off else thresholds.init),
+                diagnosis=cut_off or Diagnosis(hint=HINTS["init_still_running"]),
             )
     uncreated = [container for container in pod.containers if container.state.waiting]
     if uncreated or not pod.containers:
@@ -80,7 +86,10 @@ def _stalled(pod: Pod, container: ContainerStatus | None, thresholds: Thresholds
         container,
         # An hour of downloading is no stall, so the clock starts again with each step.
         since=last_step_at(pod) + thresholds.stall,
-        diagnosis=Diagnosis(hint=HINTS["container_not_created"]),
+        # A kubelet lists the containers before it mounts or pulls anything for them.
+        diagnosis=Diagnosis(hint=HINTS["container_not_created"])
+        if container
+        else Diagnosis.of(_KUBELET_SILENT, ""),
     )
 
 

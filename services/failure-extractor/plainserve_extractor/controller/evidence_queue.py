@@ -39,11 +39,12 @@ class EvidenceQueue:
         self._requests: dict[Key, dict[str, EvidenceRequest]] = {}
         WAITING.set_function(lambda: sum(map(len, self._requests.values())))
 
-    def open(self, request: EvidenceRequest) -> None:
+    def open(self, request: EvidenceRequest, *, is_news: bool = True) -> None:
         workload = _workload(request.pod)
         self._requests.setdefault(workload, {})[request.pod.uid] = request
         self._workloads.add(workload, _urgency(request))
-        self._lull.disturb()
+        if is_news:
+            self._lull.disturb()
 
     def drop(self, pod: Pod) -> None:
         self._requests.get(_workload(pod), {}).pop(pod.uid, None)
@@ -78,7 +79,9 @@ class EvidenceQueue:
 
 def _urgency(request: EvidenceRequest) -> Urgency:
     """A failure whose cause the pod has told already can wait."""
-    return Urgency.LATER if request.classification.diagnosis.cause else Urgency.NOW
+    # Recovery is about to delete a pod that has ended.
+    can_wait = request.classification.diagnosis.cause and not request.pod.ended
+    return Urgency.LATER if can_wait else Urgency.NOW
 
 
 def _workload(pod: Pod) -> Key:

@@ -2,21 +2,26 @@
 
 import asyncio
 import logging
+from dataclasses import replace
 from http import HTTPStatus
 from typing import NamedTuple
 
 from prometheus_client import Counter
 
 from plainserve.api import kinds
+from plainserve.api.meta import utc_now
 from plainserve.api.pod import ContainerStatus, Pod, Terminated
+from plainserve.api.reasons import Reason
 from plainserve.api.redaction.redact import clean
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError, KubeError
-from plainserve.kube.informer import list_all
-from plainserve_extractor.classifier import enrichment
+from plainserve_extractor.classifier import History, enrichment, startup
 from plainserve_extractor.classifier.classification import Classification
+from plainserve_extractor.classifier.container_rules import may_have_served
 from plainserve_extractor.classifier.enrichment import PodEvent
-from plainserve_extractor.evidence import logs
+from plainserve_extractor.controller.event_reader import list_events
+from plainserve_extractor.controller.progress_reader import read_progress
+from plainserve_extractor.evidence import logs, stages
 from plainserve_extractor.evidence.diagnosis import Diagnosis
 from plainserve_extractor.evidence.log_run import of_run
 from plainserve_extractor.evidence.log_tail import LogTail
@@ -29,13 +34,14 @@ _PIECE_BYTES = 256 * 1024
 # The server counts its byte limit from the start of the tail. If long lines use that up, a
 # shorter tail still reaches the end.
 _TAIL_LINES = (2000, 100)
+# Health checks or a progress bar can push an error out of that tail. This is about a whole file.
+_FURTHER_BACK = (60_000,)
 # Together less than the five seconds that serving's planner/recovery.py waits for evidence
 # before it deletes a pod.
 _LOG_SECONDS = 3
 _EVENT_SECONDS = 1.5
 # The kubelet reports a log that it has lost as if it were the log.
 _LOST_LOG = (b"unable to retrieve container logs", b"failed to try resolving symlinks")
-_POD_EVENT = kinds.Kind("v1", "Event", "events", PodEvent)
 
 log = logging.getLogger(__name__)
 
@@ -60,23 +66,26 @@ async def read_evidence(client: Client, request: EvidenceRequest) -> EvidenceRes
     """Reads the log, and the Events if they may help. If a read fails, what has arrived counts."""
     reader = _Reader(client, request)
     diagnosis = await reader.log()
-    subject = enrichment.events_to_read(request.classification, request.pod, diagnosis)
-    events = await reader.events(subject) if subject else []
+    pod, classification = request
+    subjects = enrichment.events_to_read(classification, pod, diagnosis)
+    events = [e for found in await asyncio.gather(*map(reader.events, subjects)) for e in found]
+    if classification.reason == Reason.SCHEDULING_FAILED and not reader.obstacles:
+        better = enrichment.with_node_news(classification, pod, events, utc_now())
+        return EvidenceResult(better, {})
     return EvidenceResult(
-        enrichment.conclude(request.classification, diagnosis, events), reader.obstacles
+        await reader.obstacle(events)
+        or enrichment.conclude(classification, diagnosis, events, reader.address),
+        reader.obstacles,
     )
-
-
-async def list_events(client: Client, namespace: str, subject: dict[str, str]) -> list[PodEvent]:
-    fields = (f"involvedObject.{field}={value}" for field, value in subject.items())
-    events, _ = await list_all(client, _POD_EVENT, namespace, {"fieldSelector": ",".join(fields)})
-    return events
 
 
 class _Reader:
     def __init__(self, client: Client, request: EvidenceRequest) -> None:
         self.obstacles: dict[str, Exception] = {}
+        self.address = ""
+        """Where a run that ended before it was Ready said that it listens."""
         self._client = client
+        self._answered = False
         self._pod, self._classification = request
 
     async def log(self) -> Diagnosis:
@@ -84,31 +93,50 @@ class _Reader:
         if container is None:
             return Diagnosis()
         deadline = asyncio.get_running_loop().time() + _LOG_SECONDS
-        answered = False
         for previous in enrichment.runs_to_read(self._classification):
-            tail, whole = LogTail(), False
-            query = {"container": container.name, "previous": str(previous).lower()}
-            try:
-                async with asyncio.timeout_at(deadline):
-                    whole = await self._read_tail(query, tail)
-            except (KubeError, TimeoutError) as error:
-                # A container that has run only once has no previous log, which is no obstacle.
-                if not answered:
-                    self._note("log", error)
-            else:
-                answered = True
-                self.obstacles.pop("log", None)
-                READS.labels("log", "ok").inc()
-            diagnosis = await asyncio.to_thread(_diagnose, bytes(tail), container, whole=whole)
+            diagnosis, is_cut = await self._read_run(container, previous, _TAIL_LINES, deadline)
+            if is_cut and (not diagnosis.evidence or logs.is_wrapper(diagnosis)):
+                earlier, _ = await self._read_run(container, previous, _FURTHER_BACK, deadline)
+                diagnosis = earlier if earlier.evidence else diagnosis
             if diagnosis.evidence or _is_final(self.obstacles.get("log")):
                 return diagnosis
         return Diagnosis()
 
-    async def _read_tail(self, query: dict[str, str], tail: LogTail) -> bool:
+    async def _read_run(
+        self, container: ContainerStatus, previous: bool, sizes: tuple[int, ...], deadline: float
+    ) -> tuple[Diagnosis, bool]:
+        """What the end of one run's log says, and whether there are lines before that end."""
+        tail, whole = LogTail(), False
+        query = {"container": container.name, "previous": str(previous).lower()}
+        try:
+            async with asyncio.timeout_at(deadline):
+                whole = await self._read_tail(query, sizes, tail)
+        except (KubeError, TimeoutError) as error:
+            # A container that has run only once has no previous log, which is no obstacle.
+            if not self._answered:
+                self._note("log", error)
+        else:
+            self._answered = True
+            self.obstacles.pop("log", None)
+            READS.labels("log", "ok").inc()
+        if not whole and sizes is _FURTHER_BACK:
+            return Diagnosis(), False  # the rest shows whether the engine survived
+        is_cut = whole and tail.lines >= sizes[0]
+        # The last resort among the sizes leaves out the start of the log too.
+        lacks_start = is_cut or not whole or tail.was_cleared
+        served = may_have_served(self._pod, container, log_is_cut=lacks_start)
+        found = await asyncio.to_thread(_diagnose, tail, container, whole=whole, served=served)
+        if found is not None and not served and not self.address:
+            self.address = await asyncio.to_thread(_address, tail)
+        return found or Diagnosis(), is_cut and found is not None
+
+    async def _read_tail(
+        self, query: dict[str, str], sizes: tuple[int, ...], tail: LogTail
+    ) -> bool:
         """Fills `tail`, and says whether that reaches the end of the log."""
         path = kinds.POD.path(self._pod.namespace, self._pod.name, "log")
         query = query | {"timestamps": "true", "limitBytes": str(MAX_LOG_BYTES)}
-        for lines in _TAIL_LINES:
+        for lines in sizes:
             async with self._client.stream("GET", path, query | {"tailLines": str(lines)}) as body:
                 tail.clear()
                 while tail.received < MAX_LOG_BYTES:
@@ -117,6 +145,16 @@ class _Reader:
                         return True
                     tail.add(piece)
         return False
+
+    async def obstacle(self, events: list[PodEvent]) -> Classification | None:
+        """For an engine that has never been Ready, whether its probe can reach it at all."""
+        pod, classification = self._pod, self._classification
+        step = startup.step_of(pod, History(classification=classification))
+        if classification.reason != Reason.ENGINE_NOT_READY or not step or step.source != "log":
+            return None
+        readings = await read_progress(self._client, pod, step, startup.Readings())
+        event = startup.telling_event(step, events)
+        return startup.obstacle_of(pod, step, replace(readings, event=event, read_at=utc_now()))
 
     async def events(self, subject: dict[str, str]) -> list[PodEvent]:
         try:
@@ -140,11 +178,22 @@ def _is_final(error: Exception | None) -> bool:
     return forbidden or isinstance(error, TimeoutError)
 
 
-def _diagnose(text: bytes, container: ContainerStatus, *, whole: bool) -> Diagnosis:
-    if text.startswith(_LOST_LOG):
-        return Diagnosis()
-    run = container.last_exit or Terminated()
+def _diagnose(
+    tail: LogTail, container: ContainerStatus, *, whole: bool, served: bool
+) -> Diagnosis | None:
+    """None if this is not the log of the run that ended."""
+    text, run = bytes(tail), container.last_exit or Terminated()
     # A cut line may hold half a secret, and an unknown error may be one that the engine survived.
-    lines = text if whole else text[: text.rfind(b"\n") + 1]
-    diagnosis = logs.diagnose(of_run(lines, run), exit_code=run.exit_code, image=container.image)
-    return diagnosis if whole or diagnosis.cause else Diagnosis()
+    lines = of_run(text if whole else text[: text.rfind(b"\n") + 1], run)
+    if not lines or text.startswith(_LOST_LOG):
+        return None
+    diagnosis = logs.diagnose(lines, exit_code=run.exit_code, image=container.image, served=served)
+    # Nor does a log that lacks its end show which error a serving engine died of.
+    is_sure = whole or (diagnosis.cause and not served and not logs.has_served(lines))
+    return diagnosis if is_sure else Diagnosis()
+
+
+def _address(tail: LogTail) -> str:
+    return stages.advance(
+        stages.LogProgress(), bytes(tail).decode(errors="replace"), utc_now()
+    ).address

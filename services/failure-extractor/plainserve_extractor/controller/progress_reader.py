@@ -13,7 +13,7 @@ from plainserve.kube.client import Client
 from plainserve.kube.errors import KubeError
 from plainserve_extractor.classifier import startup
 from plainserve_extractor.classifier.startup import Readings, Step
-from plainserve_extractor.controller.evidence_reader import list_events
+from plainserve_extractor.controller.event_reader import list_events
 from plainserve_extractor.evidence import stages
 from plainserve_extractor.evidence.stages import LogProgress
 

@@ -3,7 +3,7 @@
 import asyncio
 import collections
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from prometheus_client import Gauge
@@ -15,6 +15,7 @@ from plainserve.api.status import Progress
 from plainserve.kube.client import Client
 from plainserve.kube.lull import Lull
 from plainserve_extractor.classifier import History, startup
+from plainserve_extractor.classifier.classification import Classification
 from plainserve_extractor.classifier.startup import Readings, Step
 from plainserve_extractor.classifier.workloads import membership
 from plainserve_extractor.controller.progress_reader import read_progress
@@ -47,8 +48,14 @@ class _Start:
 class ProgressTracker:
     """Progress is never urgent, so it waits for a pause in the pods' events."""
 
-    def __init__(self, feed: Updates, reader: Client | None) -> None:
-        self._feed, self._reader = feed, reader
+    def __init__(
+        self,
+        feed: Updates,
+        reader: Client | None,
+        on_read: Callable[[Pod, Classification | None], None],
+    ) -> None:
+        """After each read, `on_read` is told what keeps the pod from ever starting, if anything."""
+        self._feed, self._reader, self._on_read = feed, reader, on_read
         self._lull = Lull()
         self._starts: dict[str, _Start] = {}
         self._new: asyncio.Queue[tuple[float, _Start, bool]] = asyncio.Queue()
@@ -116,6 +123,7 @@ class ProgressTracker:
             start.readings = await read_progress(client, start.pod, start.step, start.readings)
             if self._is_current(start):
                 self._show(start)
+                self._on_read(start.pod, startup.obstacle_of(start.pod, start.step, start.readings))
         except Exception:  # one odd log must not stop the others from being read
             log.exception("cannot read progress", extra={"pod": "/".join(start.pod.key)})
         self._to_read.put_nowait((self._lull.clock() + _REREAD_SECONDS, start))

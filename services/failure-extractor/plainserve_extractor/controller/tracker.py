@@ -2,19 +2,19 @@
 
 import asyncio
 import collections
+import dataclasses
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 from prometheus_client import Counter
 
 from plainserve.api import labels
-from plainserve.api.failure import EvidenceSource, Failure
+from plainserve.api.failure import Failure
 from plainserve.api.failure.identity import fault_of
 from plainserve.api.meta import utc_now
 from plainserve.api.pod import Pod
-from plainserve.api.reasons import Reason
+from plainserve.api.reasons import is_wait
 from plainserve.kube.client import Client
 from plainserve.service.feed import Feed
 from plainserve.v1 import extractor_pb2
@@ -33,17 +33,15 @@ OCCURRENCES = Counter(
     ["reason", "cause"],
 )
 
-# A stalled pod sends no watch event when the kubelet writes the Event that explains it.
-_STALL_REREAD_SECONDS = 30
-
 log = logging.getLogger(__name__)
 
 
-@dataclass(slots=True)
+@dataclasses.dataclass(slots=True)
 class _Tracked:
     pod: Pod
     history: History
     timer: asyncio.TimerHandle | None = None
+    reread: asyncio.TimerHandle | None = None
     # The fault is new and its first reading has not ended, so its cause is not known yet.
     pending: bool = False
 
@@ -55,7 +53,7 @@ class Tracker:
         """Without a `reader`, the Pod's own evidence is all there is."""
         self.feed: Updates = Feed()
         self.evidence_queue = EvidenceQueue(reader, self._on_evidence) if reader else None
-        self.progress = ProgressTracker(self.feed, reader)
+        self.progress = ProgressTracker(self.feed, reader, self._on_progress)
         self._healed = HealedCrashes(self.feed, self.evidence_queue)
         self._thresholds = thresholds
         self._pods: dict[str, _Tracked] = {}
@@ -69,6 +67,10 @@ class Tracker:
                 (f.namespace, f.workload, f.role, f.reason) for f in self.failures()
             )
         )
+
+    def count_waits(self) -> dict[tuple[str, ...], float]:
+        waits = filter(is_wait, self.failures())
+        return dict(collections.Counter((f.namespace, f.workload, f.role, f.reason) for f in waits))
 
     def count_by_cause(self) -> dict[tuple[str, ...], float]:
         return dict(
@@ -100,6 +102,10 @@ class Tracker:
         began = after is not None and (before is None or fault_of(before) != fault_of(after))
         if before is not None and (after is None or began):
             self._cancel_request(tracked)
+        # A pod that ends may have been evicted, and an obstacle is not read until its time is up.
+        needs_reading = (pod.ended and not tracked.pod.ended) or (
+            history.classification is not None and tracked.history.classification is None
+        )
         tracked.pod, tracked.history = pod, history
         self._cancel_timer(tracked)
         if history.recheck_at is not None:
@@ -108,11 +114,7 @@ class Tracker:
             tracked.pending = True
             if not self._request_evidence(tracked):
                 self._cancel_request(tracked)
-        elif (
-            before
-            and after
-            and (before.last_exit_time != after.last_exit_time or _unexplained_stall(after))
-        ):
+        elif before and after and (before.last_exit_time != after.last_exit_time or needs_reading):
             self._request_evidence(tracked)
         self._publish(tracked)
         # Only a ModelServing has a status in which to show these two.
@@ -130,7 +132,7 @@ class Tracker:
             farewell = Change(extractor_pb2.FAILURE_STATE_POD_DELETED, failure)
             self.feed.remove(("failure", pod.uid), farewell)
 
-    def _request_evidence(self, tracked: _Tracked) -> bool:
+    def _request_evidence(self, tracked: _Tracked, *, is_news: bool = True) -> bool:
         """False if there is nothing to read."""
         classification, failure = tracked.history.classification, tracked.history.failure
         if not (self.evidence_queue and classification and failure):
@@ -139,12 +141,13 @@ class Tracker:
             return False  # the pod is between two tries
         if not enrichment.has_more_to_read(classification):
             return False
-        self.evidence_queue.open(EvidenceRequest(tracked.pod, classification))
+        self.evidence_queue.open(EvidenceRequest(tracked.pod, classification), is_news=is_news)
         return True
 
     def _cancel_request(self, tracked: _Tracked) -> None:
         if self.evidence_queue is not None:
             self.evidence_queue.drop(tracked.pod)
+        self._cancel_reread(tracked)
         self._end_pending(tracked)
 
     def _end_pending(self, tracked: _Tracked) -> None:
@@ -161,14 +164,26 @@ class Tracker:
         failure = tracked.history.failure if tracked else None
         if tracked is None or failure is None or fault_of(failure) != request.classification.fault:
             return
+        was_coming = tracked.history.node_is_coming
         if better is not None:
             tracked.history = with_evidence(tracked.history, better, tracked.pod, utc_now())
+        if tracked.history.node_is_coming != was_coming:
+            self._update(tracked.pod)
         # A later run may be waiting to be read, so a queued request is left alone.
         self._end_pending(tracked)
-        if better is None and _unexplained_stall(failure):
-            self._cancel_timer(tracked)
-            self._set_timer(tracked, _STALL_REREAD_SECONDS)
+        self._cancel_reread(tracked)
+        if delay := enrichment.reread_after(request.classification, tracked.pod, utc_now()):
+            tracked.reread = asyncio.get_running_loop().call_later(
+                delay.total_seconds(), lambda: self._request_evidence(tracked, is_news=False)
+            )
         self._publish(tracked)
+
+    def _on_progress(self, pod: Pod, obstacle: Classification | None) -> None:
+        tracked = self._pods[pod.uid]
+        known = tracked.history.obstacle
+        if (known and known.diagnosis) != (obstacle and obstacle.diagnosis):
+            tracked.history = dataclasses.replace(tracked.history, obstacle=obstacle)
+            self._update(tracked.pod)
 
     def _publish(self, tracked: _Tracked) -> None:
         pod, failure = tracked.pod, tracked.history.failure
@@ -192,8 +207,7 @@ class Tracker:
             tracked.timer.cancel()
             tracked.timer = None
 
-
-def _unexplained_stall(failure: Failure) -> bool:
-    return (
-        failure.reason == Reason.STARTUP_STALLED and failure.evidence_source < EvidenceSource.EVENT
-    )
+    def _cancel_reread(self, tracked: _Tracked) -> None:
+        if tracked.reread is not None:
+            tracked.reread.cancel()
+            tracked.reread = None

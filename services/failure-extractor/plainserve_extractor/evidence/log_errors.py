@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import re
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -48,10 +49,14 @@ _IGNORED_TRACEBACK = re.compile(r"Exception ignored|Exception in thread .{0,40}_
 
 _ERROR = engines.any_of(lambda profile: profile.errors)
 _HARMLESS = engines.any_of(lambda profile: profile.harmless)
-_SERVING = engines.any_of(lambda profile: profile.serving)
+_SERVING = engines.any_of(lambda profile: (*profile.serving, *profile.warmed_up))
+_WARMS_UP = engines.any_of(lambda profile: profile.warms_up)
+_WARMED_UP = engines.any_of(lambda profile: profile.warmed_up)
 _CONFIGURED = engines.any_of(lambda profile: profile.configured)
 _PROGRESS = engines.any_of(lambda profile: profile.progress)
 _ANSWERED = engines.any_of(lambda profile: profile.answered)
+_HEARD_FROM = engines.any_of(lambda profile: (*profile.answered, *profile.heard_from))
+_REQUEST_ERROR = engines.any_of(lambda profile: profile.request_errors)
 
 
 class Kind(enum.Enum):
@@ -86,8 +91,14 @@ class Message:
     survived: bool = False
     """Start-up reached a later step."""
 
-    answered_after: bool = False
-    """Its process went on answering requests."""
+    of_request: bool = False
+    """It is part of the error of one request."""
+
+    answers_after: int = 0
+    """How many requests the engine answered afterwards."""
+
+    heard_from_after: bool = False
+    """The engine's front end still ran afterwards."""
 
     @property
     def text(self) -> str:
@@ -100,7 +111,7 @@ class Reading:
 
     messages: list[Message]
     served: bool
-    """The engine finished starting. Messages from before that are left out."""
+    """The engine could take requests. Messages from before that are left out."""
 
 
 @dataclasses.dataclass
@@ -113,31 +124,44 @@ class _Process:
     ignoring: bool = False
     assertion: str = ""
     """The source line of the latest frame, if that is an assertion."""
-    # How many messages the whole log had when this process last did each.
+    in_request_error: bool = False
     progressed_at: int = 0
-    answered_at: int = 0
+    """How many messages the whole log had when this process last reached a further step."""
 
 
 def read_messages(lines: Iterable[Line]) -> Reading:
     processes: defaultdict[str, _Process] = defaultdict(_Process)
     messages: list[Message] = []
-    served = False
+    served = warms_up = False
+    # How many messages the log had at each answer, and at the last sign of life.
+    answers: list[int] = []
+    heard_at = 0
     for line in lines:
+        warms_up = warms_up or bool(_WARMS_UP.search(line.text))
         if _SERVING.search(line.text):
-            served = True
+            served = served or not warms_up or bool(_WARMED_UP.search(line.text))
             processes.clear()
-            messages.clear()
+            messages, answers, heard_at = [], [], 0
             continue
         process = processes[line.process]
+        # The error of a request goes on until its process logs something else.
+        if _REQUEST_ERROR.search(line.text) or _REQUEST_ERROR.search(line.logger):
+            process.in_request_error = True
+        elif line.logger:
+            process.in_request_error = False
         if message := _advance(process, line):
+            message.of_request = process.in_request_error
             messages.append(message)
+        if _HEARD_FROM.search(line.text):
+            heard_at, process.in_request_error = len(messages), False
+            if _ANSWERED.search(line.text):
+                served = True
+                answers.append(heard_at)
         if _CONFIGURED.search(line.text):
             # Errors from imports are printed before a process has its prefix.
             process.progressed_at = processes[""].progressed_at = len(messages)
         elif _PROGRESS.search(line.text):
             process.progressed_at = len(messages)
-        elif _ANSWERED.search(line.text):
-            process.answered_at = len(messages)
 
     any_progress = max((process.progressed_at for process in processes.values()), default=0)
     for at, message in enumerate(messages):
@@ -145,7 +169,8 @@ def read_messages(lines: Iterable[Line]) -> Reading:
         process = processes[message.head.process]
         is_remark = message.kind is Kind.REMARK
         message.survived = at < (any_progress if is_remark else process.progressed_at)
-        message.answered_after = at < process.answered_at
+        message.answers_after = len(answers) - bisect_right(answers, at)
+        message.heard_from_after = at < heard_at
     return Reading(messages, served)
 
 

@@ -74,10 +74,10 @@ class Error(NamedTuple):
         return self.rule is None and _wraps(self.message)
 
 
-def find_errors(messages: Sequence[Message]) -> list[Error]:
+def find_errors(messages: Sequence[Message], rules: Sequence[Rule] = LOG_RULES) -> list[Error]:
     """The errors that the program did not get past, in their order."""
     standing = [message for message in messages if not message.survived]
-    rules_by_kind = {kind: _candidates(kind, standing) for kind in Kind}
+    rules_by_kind = {kind: _candidates(kind, standing, rules) for kind in Kind}
     errors: list[Error] = []
     since_error = 0
     for message in reversed(standing):
@@ -109,10 +109,10 @@ def best_advice(root: Error, errors: Sequence[Error]) -> Error:
     return root
 
 
-def _candidates(kind: Kind, messages: Sequence[Message]) -> list[Rule]:
+def _candidates(kind: Kind, messages: Sequence[Message], rules: Sequence[Rule]) -> list[Rule]:
     """One search of all the messages of a kind spares most rules a search of each."""
     text = "\n".join(message.text for message in messages if message.kind is kind).lower()
-    return [rule for rule in LOG_RULES if rule.weight in _WEIGHTS_FOR[kind] and rule.search(text)]
+    return [rule for rule in rules if rule.weight in _WEIGHTS_FOR[kind] and rule.search(text)]
 
 
 def _rule_for(message: Message, rules: Sequence[Rule]) -> Rule | None:
@@ -128,8 +128,6 @@ def _counts(error: Error, *, is_last: bool) -> bool:
     message = error.message
     if error.weight is Weight.DECISIVE:
         return True
-    if message.answered_after:
-        return False  # one request failed, not the server
     if message.kind is Kind.COMPLAINT:
         return is_last or error.weight in {Weight.CLUE, Weight.SYMPTOM}
     return error.rule is not None or message.kind in _STATED

@@ -3,7 +3,8 @@
 import re
 
 from plainserve.api.failure.causes import Program, Source, first_match, rule_for, rules_for
-from plainserve_extractor.evidence import engines, signals
+from plainserve.api.redaction.redact import clean
+from plainserve_extractor.evidence import engines, log_served, signals
 from plainserve_extractor.evidence.diagnosis import Diagnosis
 from plainserve_extractor.evidence.log_errors import (
     Kind,
@@ -31,7 +32,9 @@ _HAS_WORD = re.compile(r"[^\W_]{2}")
 _LINK_TO_DOCS = re.compile(r" *For (?:further|more) information| *\[type=")
 
 
-def diagnose(log: str | bytes, *, exit_code: int | None = None, image: str = "") -> Diagnosis:
+def diagnose(
+    log: str | bytes, *, exit_code: int | None = None, image: str = "", served: bool = False
+) -> Diagnosis:
     """The error that ended a container, or `Diagnosis()` if nothing shows one.
 
     Where the log says nothing and `exit_code` is a signal's, the result has a cause and a fix that
@@ -39,22 +42,35 @@ def diagnose(log: str | bytes, *, exit_code: int | None = None, image: str = "")
     else for the one that the name of the `image` does.
 
     It wants the end of the log, from the start of a line, with carriage returns left in. A whole
-    log does no harm, as it walks back from the end and reads only what it needs.
+    log does no harm, as it walks back from the end and reads only what it needs. Set `served`
+    if the run may have taken requests, which the end of its log need not show.
     """
     lines = last_lines(log)
     reading = read_messages(read_lines(lines))
-    errors = find_errors(reading.messages)
-    if reading.served:
-        errors = [error for error in errors if error.rule is not KILLED_WHILE_LOADING]
+    served = served or reading.served
+    if served and (start := log_served.failed_start(reading.messages, exit_code)):
+        errors, served = find_errors(start), False
+    elif served:
+        errors = find_errors(log_served.last_words(reading.messages, exit_code), log_served.RULES)
+    else:
+        errors = find_errors(reading.messages)
     signal = signals.of_exit_code(exit_code)
     if signal and signal.sudden:
         errors = [error for error in errors if _may_have_ended_it(error)]
     if not errors:
         return Diagnosis.of(signal.rule if signal else None, "")
-    program = engines.program_of("\n".join(lines)) or engines.program_of(image)
+    in_log, in_image = engines.program_of("\n".join(lines)), engines.program_of(image)
+    if served:
+        return _explain(errors, in_image or in_log, served=True)
+    program = in_log or in_image
     if any(error.rule is _NOTHING_DOWNLOADED for error in errors):
         return _why_nothing_was_downloaded(reading.messages, errors, program)
     return _explain(errors, program)
+
+
+def has_served(log: str | bytes) -> bool:
+    """The end of this log shows that its engine could take requests."""
+    return read_messages(read_lines(last_lines(log))).served
 
 
 def last_line(log: str | bytes) -> str:
@@ -82,13 +98,15 @@ def _may_have_ended_it(error: Error) -> bool:
     return error.is_known or error.is_wrapper or error.message.kind is Kind.EXCEPTION
 
 
-def _explain(errors: list[Error], program: Program | None) -> Diagnosis:
+def _explain(errors: list[Error], program: Program | None, *, served: bool = False) -> Diagnosis:
     root = root_of(errors)
     evidence = quote(root.message.lines, root.rule)
+    if served:
+        evidence = clean(log_served.in_known_words(evidence, root.rule))
     message, rule = best_advice(root, errors)
     if rule is None:
         return Diagnosis(evidence)
-    return Diagnosis(evidence, rule.cause, rule.fix(message.text, program))
+    return Diagnosis(evidence, rule.cause, rule.fix(evidence if served else message.text, program))
 
 
 def _why_nothing_was_downloaded(

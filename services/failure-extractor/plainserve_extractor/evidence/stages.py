@@ -44,14 +44,24 @@ class LogProgress:
 def advance(known: LogProgress, log: str, now: datetime) -> LogProgress:
     """Adds a further stretch of the log, with the kubelet's timestamps. It may overlap the last."""
     known = replace(known, read_to=_time_at(log, len(log) - 1) or known.read_to)
+    # Once clients can reach the engine, whatever its log says may be their text.
+    if known.listening_since:
+        return known
+    if listening := _first(_LISTENING, log):
+        log = log[: listening.end()]
     for phase in sorted((phase for phase in _STAGES if phase >= known.phase), reverse=True):
         if found := _lines_of(phase, log):
             known = _in_phase(known, phase, found, now)
             break
-    if match := next(filter(None, (pattern.search(log) for pattern in _LISTENING)), None):
-        since = known.listening_since or _time_at(log, match.start()) or whole_seconds(now)
-        return replace(known, listening_since=since, address=match["address"])
+    if listening:
+        since = _time_at(log, listening.start()) or whole_seconds(now)
+        return replace(known, listening_since=since, address=listening["address"])
     return known
+
+
+def _first(patterns: list[re.Pattern[str]], log: str) -> re.Match[str] | None:
+    matches = filter(None, (pattern.search(log) for pattern in patterns))
+    return min(matches, key=lambda match: match.start(), default=None)
 
 
 def _lines_of(phase: Phase, log: str) -> list[tuple[re.Match[str], str]]:

@@ -32,6 +32,19 @@ _EVENT_COUNTER = re.compile(r"^\(combined from similar events\): ")
 _PROBED_ADDRESS = re.compile(
     r"(?:(?<=://)|(?<=dial tcp ))(?:\d{1,3}(?:\.\d{1,3}){3}|\[[0-9a-f:]{2,39}\])(?=:\d)"
 )
+# No client has reached a container whose startup probe still runs.
+_PROBE_OUTPUT = re.compile(r"((?:Liveness|Readiness) probe (?:failed|warning))(.*)")
+# What the kubelet, the shell, curl and our hang check say. The rest is an engine's answer, or
+# whatever a command printed, and may hold a request.
+_PROBES_OWN_WORDS = re.compile(
+    r': (?:Get "[^"]{1,300}": )?(?:HTTP probe failed with statuscode: \d{3}'
+    r"|(?:dial|read) tcp [\w.:\[\]>-]{1,120}: (?:connect: |read: )?[a-z/ ]{1,40}"
+    r"|context deadline exceeded(?: \(Client\.Timeout[a-z ]{1,40}\))?|EOF|timeout"
+    r"|http: server gave HTTP response to HTTPS client|(?:net/http: .{0,60}?)?malformed HTTP \w+"
+    r'|command timed out(?:: ".{0,300}" timed out after \w+)?'
+    r"|service unhealthy|OCI runtime exec failed|curl: \(\d+\)|\S{0,9}sh: .{1,40} not found"
+    r"|hang-check: error: \[EngineHung\] [\w ,]{1,150})"
+)
 _TOKEN_VOLUME = re.compile(r"(?<=kube-api-access)-[a-z0-9]{5}\b")
 
 
@@ -70,6 +83,9 @@ def node_verdict(message: str) -> Diagnosis:
 def pod_event(message: str) -> Diagnosis:
     """For the text of a pod's Warning Event."""
     text = _TOKEN_VOLUME.sub("", _EVENT_COUNTER.sub("", _prepare(message)))
+    if probe := _PROBE_OUTPUT.match(text):
+        own = _PROBES_OWN_WORDS.match(probe[2])
+        text = probe[1] + (own[0] if own else "")
     if " probe " in text:
         text = _PROBED_ADDRESS.sub("pod", text)
     return _judge(Source.EVENT, text)

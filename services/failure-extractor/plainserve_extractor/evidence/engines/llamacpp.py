@@ -32,6 +32,12 @@ PROFILE = Profile(
     progress=(r"load_model: loading model|loaded meta data with|retrying without pipeline",),
     serving=(r": model loaded$|server is listening on http",),
     answered=(r"stop processing: |request: POST \S{1,200} \S{1,60} [24]\d\d",),
+    heard_from=(r"request: [A-Z]{3,7} \S{1,200} \S{1,60} \d\d\d|all slots are idle",),
+    request_errors=(r"^(?:srv +\S{1,20}: )?got exception: |^srv +send_error: ",),
+    fatal=(
+        r"(?:GGML_ASSERT: )?[\w./-]{1,200}\.(?:c|cpp|cu|h):\d+: (?:GGML_ASSERT|fatal error)",
+        r"(?:[\w./-]{1,200}\.cu:\d+: )?(?:CUDA|ROCm) error",
+    ),
     milestones=(
         Milestone(Phase.LOADING, ": loading model"),
         Milestone(Phase.WARMING_UP, "warming up the model"),

@@ -14,5 +14,6 @@ PROFILE = Profile(
         r"(?P<level>[Ww]arning|WARN): ",
     ),
     wrappers=(r"^terminate called |^exit status \d+$",),
+    fatal=(r"terminate called |panic: |Memory access fault by GPU",),
     serving=(r"^(?:[Ss]erver (?:is )?(?:ready|started)|[Ll]istening on )",),
 )

@@ -21,6 +21,9 @@ PROFILE = Profile(
         r"llama runner process no longer running|^post predict|^do load request",
     ),
     harmless=(r"^Couldn't find '\S{1,200}'\. Generating new private key|^\[GIN",),
-    serving=(r"llama runner started in",),
+    warms_up=(r"^server config|^Listening on \S{1,100} \(version ",),
+    warmed_up=(r"llama runner started in",),
+    # Its server lives on, but the model is gone.
+    fatal=(r"error loading llama server|llama runner process|NewLlamaServer failed|Load failed",),
     answered=(r'\| 200 \|.{0,80}POST +"/(?:v1/|api/(?:chat|generate|embed))',),
 )

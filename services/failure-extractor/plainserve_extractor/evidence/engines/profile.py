@@ -66,8 +66,22 @@ class Profile(NamedTuple):
     """A later step of its start-up, so the process has survived its earlier errors."""
     serving: tuple[str, ...] = ()
     """It has finished starting."""
+    warms_up: tuple[str, ...] = ()
+    """It is a program that goes on starting after its web server is up."""
+    warmed_up: tuple[str, ...] = ()
+    """Such a program has finished starting."""
     answered: tuple[str, ...] = ()
-    """It has answered a request, so an earlier error may have been that of one request."""
+    """It has answered or refused a request, so it has survived all that came before."""
+    heard_from: tuple[str, ...] = ()
+    """Its front end has dealt with a probe or a request, if only to fail it."""
+    request_errors: tuple[str, ...] = ()
+    """Open the error of one request, or are the logger that reports those."""
+    front_ends: tuple[str, ...] = ()
+    """The names of the processes that read requests, and leave the work to others."""
+    failed_start: tuple[str, ...] = ()
+    """Open a line that it prints only when it dies before it has taken any request."""
+    fatal: tuple[str, ...] = ()
+    """Open a line that it prints only when it is dying."""
     milestones: tuple[Milestone, ...] = ()
     listening: tuple[str, ...] = ()
     """It can take requests, at the group `address`. Each opens with fixed text."""

@@ -17,5 +17,10 @@ PROFILE = Profile(
     ),
     harmless=(r"Unable to register \w+ factory|pip's dependency resolver|[Ff]alling back to",),
     serving=(r"Application startup complete",),
-    answered=(r'"POST /\S{0,200} HTTP/[\d.]+" [24]\d\d',),
+    answered=(r'"POST /\S{0,2000} HTTP/[\d.]+" [24]\d\d',),
+    heard_from=(r'"[A-Z]{3,7} \S{1,2000} HTTP/[\d.]+" \d\d\d',),
+    # On any other address, SGLang's port is open long before its health check passes.
+    listening=(r"Uvicorn running on (?P<address>https?://(?:127\.|localhost|\[::1\])\S{1,40})",),
+    request_errors=(r"^Exception in ASGI application",),
+    fatal=(r"Fatal Python error: ",),
 )

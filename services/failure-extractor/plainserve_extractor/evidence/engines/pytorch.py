@@ -8,5 +8,6 @@ PROFILE = Profile(
         r"[\w.-]{1,253}:\d+:\d+ \[\d+\] (?:[\w./]{1,80}:\d+ )?(?:NCCL (?P<level>INFO) )?",
         r"\[(?P<level>[IWE]) [\w./]{1,80}:\d+\] ",
     ),
+    fatal=(r"(?:\[[\w ()]{1,80}\] )?(?:Watchdog caught collective|Process group watchdog thread)",),
     wrappers=(r"ChildFailedError|Connection closed by peer|ProcessExitedException",),
 )

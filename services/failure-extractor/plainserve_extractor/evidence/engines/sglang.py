@@ -24,7 +24,13 @@ PROFILE = Profile(
     harmless=(r"Ignore import error|^Pyspy failed|^(?:Receive|Finish): obj=|^server_args=",),
     configured=(r"^server_args=",),
     progress=(r"Load weight (?:begin|end)|KV Cache is allocated|Capture cuda graph end",),
-    serving=(r"The server is fired up and ready",),
+    warms_up=(r"^server_args=",),
+    warmed_up=(r"The server is fired up and ready",),
+    request_errors=(r"^Error in request: |^\[http_server\] Error: ",),
+    fatal=(
+        r"[A-Z][A-Za-z]{1,40} hit an exception|Received sigquit|SIGQUIT received",
+        r"(?:[A-Z][A-Za-z]{1,40} w|W)atchdog timeout \(",
+    ),
     # It loads shards with vLLM's words too. Kernels are compiled at any time, so that is no phase.
     milestones=(
         Milestone(Phase.ABOUT_TO_LOAD, "Load weight begin"),

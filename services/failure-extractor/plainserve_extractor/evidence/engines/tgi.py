@@ -21,5 +21,6 @@ PROFILE = Profile(
     harmless=(r"Input validation error|^`inputs` (?:must|tokens)",),
     progress=(r"^Shard ready in",),
     serving=(r"^Connected$",),
+    fatal=(r"Shard \d+ crashed|Shard complete standard error|Webserver Crashed",),
     answered=(r"^Success$",),
 )

@@ -47,6 +47,17 @@ PROFILE = Profile(
         r"Starting to load model|Loading weights took|Model loading took",
         r"Graph capturing finished|init engine \(profile",
     ),
+    request_errors=(
+        r"\[(?:[\w/]{1,80}/)?(?:serving\w*|api_router|chat_utils|protocol|server_utils)\.py:\d+\]",
+    ),
+    front_ends=(r"(?:APIServer|ApiServer)",),
+    failed_start=(r"EngineCore failed to start",),
+    fatal=(
+        r"EngineCore encountered a fatal error|WorkerProc hit an exception",
+        r"Dumping input data|Error executing method|AsyncLLM output_handler failed",
+        r"(?:Engine core|Worker) proc \S{1,40} died unexpectedly",
+        r"Engine background task failed|Engine iteration timed out",
+    ),
     milestones=(
         Milestone(Phase.ABOUT_TO_LOAD, "Starting to load model"),
         Milestone(Phase.LOADING, rf"checkpoint shards:{BAR}", "{done} of {total} files"),
