@@ -4,7 +4,7 @@ import pytest
 
 from plainserve.api import kinds, labels
 from plainserve_cli.local_cluster.processes import wait_until
-from tests.support.manifests import image, role, serving, template
+from tests.support.manifests import disaggregated, image, role, serving, template
 from tests.support.models import uid, uids
 from tests.support.rollouts import by_group, label, set_cost, versions
 from tests.support.status_rules import conditions, main_condition
@@ -305,3 +305,16 @@ def test_an_entry_pod_keeps_its_name_until_its_workers_have_drained(stack):
     assert "draining-1-leader-0-0" in services(stack, model)
     stack.patch(kinds.POD, worker, {"metadata": {"finalizers": None}})
     wait_until(lambda: list(services(stack, model)) == ["draining-0-leader-0-0"], "it to go")
+
+
+def test_a_model_with_one_half_at_zero_says_which_is_missing(stack):
+    (model,) = stack.create_ready(disaggregated("halved"))
+    model.serving.set("template/roles/1/replicas", 0)
+    missing = "spec.backend.workers[1].replicas: is 0, so the decode half of the model is missing"
+    model.wait_reason("InvalidSpec", missing)
+    assert list(model.wait_pods(1)) == ["0-prefill-0-0"]
+    assert not model.status["modelStatus"]["available"]
+
+    model.serving.set("template/roles/0/replicas", 0)
+    model.wait_pods(0)
+    assert model.wait_ready()["status"]["modelStatus"]["states"] == {"activeModelState": "Standby"}

@@ -204,3 +204,52 @@ def test_the_next_failure_is_shown_whichever_group_recovers():
             ours.reconcile([report(world, slot, "ContainerCrashed", cleared=True)])
             failing.remove(slot)
         assert ours.status.failure is None
+
+
+def test_a_forks_plan_leaves_the_history_alone():
+    world = World(manifest := serving("m"))
+    ours = Serving(world, manifest)
+    world.execute(ours.reconcile())
+    (slot,) = world.pods
+    world.crash(slot)
+    world.deliver()
+    ours.reconcile([report(world, slot, "ContainerCrashed")])
+    world.make_ready(slot)
+    world.deliver()
+    seen = Children(OWNER)
+    seen.refresh({"Pod": world.store.all()})
+    fork = ours.state.fork(seen)
+    decided = fork.plan(ours.stored, ours.state.specs.spec, world.now)
+    fork.commit(decided, streaming=False)
+    assert len(fork.status(ours.stored, decided).recent_failures) == 1
+
+    ours.state.planner.unsettle_all()
+    unchanged = ours.state.plan(ours.stored, ours.state.specs.spec, world.now)
+    assert ours.state.status(ours.stored, unchanged).recent_failures == ()
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        serving("m", replicas=600),
+        serving("m", role(replicas=600)),
+        serving("m", role(replicas=100, workers=1), replicas=3),
+    ],
+    ids=["groups", "replicas", "both"],
+)
+def test_a_large_model_is_planned_a_little_ahead_of_its_pods_and_gets_them_all(manifest):
+    world = World(manifest)
+    assert len(world.plan().create) <= 400
+    assert len(world.plan().create) <= 400
+    assert world.plan().requeue_at is None
+    world.converge()
+    assert len(world.pods) == 600
+
+
+def test_many_groups_that_need_no_pods_are_on_standby():
+    world = World(manifest := serving("m", role(replicas=0), replicas=20_000))
+    ours = Serving(world, manifest)
+    ours.reconcile()
+    assert ours.reconcile().is_empty
+    assert len(ours.state.planner.layout.groups) == 256
+    assert ours.status.condition("Available").holds

@@ -18,6 +18,7 @@ from plainserve_serving.controller import metrics
 from plainserve_serving.controller.budgets import BudgetKeeper
 from plainserve_serving.controller.caches import Caches
 from plainserve_serving.controller.foreign import ForeignModels
+from plainserve_serving.controller.lost_pods import LostPods
 from plainserve_serving.controller.reconciler import Reconciler
 from plainserve_serving.controller.status_writer import StatusWriter
 from plainserve_serving.grpc import server
@@ -29,7 +30,7 @@ from plainserve_serving.spec import DEFAULT_MAX_PODS
 def _build(options: argparse.Namespace, client: Client) -> process.Service:
     caches = Caches(client, options.namespace)
     controller, take_over = Controller("serving"), TakeOver(allowed=options.take_over)
-    lull = Lull()
+    lull, lost_pods = Lull(), LostPods(client, caches)
     events = EventRecorder(client, lull, kinds.MODEL_SERVING, "modelserving-controller")
 
     def peer(address: flags.Address) -> Peer:
@@ -55,6 +56,7 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
             tasks.create_task(subscription.run())
             tasks.create_task(summaries.run())
             tasks.create_task(writer.run())
+            tasks.create_task(lost_pods.run())
             tasks.create_task(budgets.run())
 
     caches.notify(controller)

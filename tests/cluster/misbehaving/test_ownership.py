@@ -5,7 +5,7 @@ import pytest
 from plainserve.api import kinds, labels
 from plainserve.kube.errors import ApiError
 from plainserve_cli.local_cluster.processes import wait_until
-from tests.support import released
+from tests.support import released, rollouts
 from tests.support.manifests import booster, role, serving, worker
 from tests.support.models import Model, uid, uids
 from tests.support.proxy import FaultyProxy
@@ -164,6 +164,42 @@ def test_a_model_restored_with_an_invalid_spec_runs_by_its_last_valid_one(stack)
         restore(stack, kind, obj)
     model.wait_pods(2)
     model.wait_reason("InvalidSpec")
+
+
+@pytest.mark.parametrize("versions", [(1, 2), (2, 1)])
+def test_one_saved_in_an_update_runs_by_the_newer_of_its_revisions(stack, versions):
+    """Either way round, since the revisions' names are hashes."""
+    old, new = (role(recording="manual", version=version) for version in versions)
+    name = "midway-{}-{}".format(*versions)
+    model = stack.create(serving(name, old, replicas=2))
+    for pod in model.wait_pods(2).values():
+        stack.play(pod, "healthy")
+    model.wait_ready()
+    replaced = model.wait_pod("1-leader-0-0")
+    model.set("template/roles/0", new)
+    model.wait_pod("1-leader-0-0", replacing=replaced)
+    model.set("replicas", 100_000)
+    model.wait_reason("InvalidSpec")
+    saved = objects_of(stack, name, (kinds.CONTROLLER_REVISION, kinds.MODEL_SERVING))
+    assert len(saved) == 3
+    model.delete()
+    wait_until(lambda: not objects_of(stack, name), "the children to go")
+    with stack.without(stack.services.serving):
+        for kind, obj in saved:
+            restore(stack, kind, obj)
+    assert list(rollouts.versions(model.wait_pods(2)).values()) == [versions[1]] * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "edit"), [("bare", None), ("misfiled", {labels.SERVING_NAME: "another"})]
+)
+def test_a_pod_that_lost_its_labels_while_serving_was_down_is_not_left_behind(stack, name, edit):
+    (model,) = stack.create_ready(serving(name, replicas=2))
+    pod = model.wait_pod("1-leader-0-0")
+    with stack.without(stack.services.serving):
+        stack.patch(kinds.POD, pod, {"metadata": {"labels": edit}})
+        model.set("replicas", 1)
+    wait_until(lambda: len(objects_of(stack, name, [kinds.POD])) == 1, "one pod to be left")
 
 
 def test_what_has_another_owner_is_never_taken(stack):

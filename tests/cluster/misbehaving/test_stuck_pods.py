@@ -25,12 +25,13 @@ def test_status_names_the_pod_and_what_holds_it(stack):
         booster("held"), quick("unstopped"), quick("shrunk", replicas=2), booster("going")
     )
     again, parent, lost = stack.create_ready(quick("again"), booster("parent"), quick("lost"))
+    (forgotten,) = stack.create_ready(quick("forgotten"))
     with_finalizer = [model.wait_pod() for model in (held, going, again)]
     with_finalizer.append(shrunk.wait_pod("1-leader-0-0"))
     for pod in with_finalizer:
         stack.patch(kinds.POD, pod, HOLD)
     on_node = unstopped.wait_pod()
-    stack.kubelet.never_stops |= {uid(on_node), uid(lost.wait_pod())}
+    stack.kubelet.never_stops |= {uid(on_node), uid(lost.wait_pod()), uid(forgotten.wait_pod())}
     parent.serving.patch(HOLD)
 
     stack.delete_pod(with_finalizer[0])
@@ -38,8 +39,10 @@ def test_status_names_the_pod_and_what_holds_it(stack):
     scaled = shrunk.set("replicas", 1)
     stack.delete(going.kind, going.name, propagationPolicy="Foreground")
     stack.delete(lost.kind, lost.name, propagationPolicy="Foreground")
-    wait_until(lambda: "deletionTimestamp" in lost.wait_pod()["metadata"], "the pod's deletion")
-    stack.play(lost.wait_pod(), "node-lost", TO_THE_END)
+    forgotten.delete()
+    for model in (lost, forgotten):
+        model.wait_pods(lambda pods: "deletionTimestamp" in pods["0-leader-0-0"]["metadata"])
+        stack.play(model.wait_pod(), "node-lost", TO_THE_END)
     parent.serving.delete()
     again.delete()
     stack.create(quick("again"))
@@ -50,6 +53,7 @@ def test_status_names_the_pod_and_what_holds_it(stack):
         message = model.wait_reason("PodStuckTerminating", FINALIZER, 90)["message"]
         assert message.startswith(f"{model.name}-b-0-leader-0-0: ")
     assert held.status["modelStatus"]["lastFailureInfo"]["cause"] == "FinalizerPending"
+    assert held.status["modelStatus"]["states"] == {"activeModelState": "FailedToLoad"}
     told = explained(stack.plane.kubeconfig, stack.namespace, held.name)["failure"]
     assert (told["reason"], told["cause"]) == ("PodStuckTerminating", "FinalizerPending")
     unstopped.wait_reason("PodStuckTerminating", "the node simulated-node has not stopped it")
@@ -58,6 +62,7 @@ def test_status_names_the_pod_and_what_holds_it(stack):
     again.wait_reason("PodStuckTerminating", FINALIZER)
     parent.wait_reason("ModelAbnormal", FINALIZER)
     wait_until(lambda: lost.get() is None, "the pod on the lost node to be deleted by force")
+    forgotten.wait_pods(0)
 
     for pod in with_finalizer:
         stack.patch(kinds.POD, pod, RELEASE)

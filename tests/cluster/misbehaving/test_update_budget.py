@@ -4,11 +4,14 @@ import signal
 
 import pytest
 
+from plainserve.api import kinds
 from plainserve_cli.local_cluster.processes import wait_until
-from tests.support.manifests import image, rolling, serving
-from tests.support.models import is_ready, uids
+from tests.support.manifests import booster, image, role, rolling, serving
+from tests.support.models import is_ready, uid, uids
 from tests.support.proxy import FaultyProxy
 from tests.support.rollouts import versions
+from tests.support.status_rules import main_condition
+from tests.support.webhook import Webhook
 
 IMAGE = "template/roles/0/entryTemplate/spec/containers/0/image"
 
@@ -73,3 +76,32 @@ def test_a_stale_cache_spends_no_budget(own_stack, proxy, seen_unready):
     model.wait_pod(replacing=pods["0-leader-0-0"])
     assert model.deleted_pods() == {"stale-0-leader-0-0"}
     assert sum(map(is_ready, model.pods().values())) == 2
+
+
+def test_an_update_stores_a_pods_failure_before_it_deletes_the_pod(stack):
+    """The status shows the failure of group 0, and the update takes group 1 first."""
+    model = stack.create(serving("doomed", role(recording="manual"), replicas=2))
+    pods = model.wait_pods(2)
+    stack.play(pods["0-leader-0-0"], "image-not-found")
+    stack.play(pods["1-leader-0-0"], "missing-secret")
+    model.wait(lambda obj: obj["status"]["modelStatus"]["copies"]["failedCopies"] == 2, "both")
+
+    with Webhook(stack.plane, stack.namespace, operations=["DELETE"]) as hook:
+        hook.answer = hook.hang
+        model.set(IMAGE, image(version=2))
+        (going,) = wait_until(lambda: hook.hanging, "the first deletion")
+        stored = [entry["location"] for entry in model.status.get("recentFailures", ())]
+        assert stored == [going["metadata"]["name"]]
+    history = model.wait_ready()["status"]["recentFailures"]
+    assert [entry["count"] for entry in history] == [1, 1]
+
+
+def test_the_status_says_that_the_old_pod_is_draining(stack):
+    (model,) = stack.create_ready(booster("lingering"))
+    old = model.wait_pod()
+    stack.kubelet.never_stops.add(uid(old))
+    model.set("backend/workers/0/image", image("manual", version=2))
+    model.wait_reason("ModelProcessing", "Old pods are draining.")
+    stack.delete(kinds.POD, old["metadata"]["name"], gracePeriodSeconds=0)
+    model.wait_pod(replacing=old)
+    model.wait(lambda obj: "draining" not in main_condition(obj)["message"], "the drain's end")

@@ -21,6 +21,10 @@ _AWAIT_REPORT_SECONDS = 0.25
 
 
 def _serving_key(child: Object) -> Key:
+    """By its owner if it has one, since a label is easily changed."""
+    owner = child.controller
+    if owner is not None and owner.kind == kinds.MODEL_SERVING.name:
+        return child.namespace, owner.name
     return child.namespace, child.metadata.labels.get(labels.SERVING_NAME, "")
 
 

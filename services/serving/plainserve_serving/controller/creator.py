@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from plainserve.api import kinds, labels, names
 from plainserve.api.failure import Failure
-from plainserve.api.meta import Object, utc_now
+from plainserve.api.meta import Json, Object, utc_now
 from plainserve.api.names import Slot
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError, KubeError
@@ -19,7 +19,9 @@ from plainserve_serving.failures import rejections
 from plainserve_serving.failures.rejections import Rejection
 from plainserve_serving.failures.unfinished import Write, stuck_failure
 from plainserve_serving.manifests import children
+from plainserve_serving.manifests.children import PodToCreate
 from plainserve_serving.manifests.quota_use import may_fit, use_of
+from plainserve_serving.planner.commits import with_commit
 from plainserve_serving.planner.dependents import Creation, DependentsPlan, Scope
 from plainserve_serving.planner.plan import Plan
 
@@ -69,16 +71,19 @@ class Creator:
             backoff.reset()
 
     def _pods(self, *, gang: bool) -> Iterator[Creation]:
-        owner, spec, failures = self._owner, self._plan.context.spec, self._state.tracker.failures
         for order in self._plan.create:
             slot = order.slot
             if not any(scope in self._missing for scope in (order.revision, slot[:1], slot[:3])):
-                inherited = failures.get(slot)
-                manifest = partial(children.pod, owner, spec, order, gang=gang, inherited=inherited)
+                manifest = partial(self._pod_manifest, order, gang=gang)
                 template = order.template.at(slot.position)
                 yield Creation(
-                    kinds.POD, names.pod_name(owner.name, slot), manifest, slot, template
+                    kinds.POD, names.pod_name(self._owner.name, slot), manifest, slot, template
                 )
+
+    def _pod_manifest(self, order: PodToCreate, *, gang: bool) -> Json:
+        spec, inherited = self._plan.context.spec, self._state.tracker.failures.get(order.slot)
+        manifest = children.pod(self._owner, spec, order, gang=gang, inherited=inherited)
+        return with_commit(manifest, self._state.commits.get(order.revision))
 
     def _rejected_slots(self) -> Iterator[tuple[Slot, Failure]]:
         layout, missing = self._plan.layout, self._missing

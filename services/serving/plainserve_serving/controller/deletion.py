@@ -11,10 +11,8 @@ from plainserve_serving.controller.caches import Caches
 from plainserve_serving.controller.executor import Executor
 from plainserve_serving.controller.status_writer import StatusWriter
 from plainserve_serving.failures.unfinished import stuck_failure
-from plainserve_serving.manifests.children import is_ours
 from plainserve_serving.planner.children import Children
 from plainserve_serving.planner.dependents import Change
-from plainserve_serving.planner.plan import Deletion, has_no_kubelet
 from plainserve_serving.spec.revisions import read_revision
 from plainserve_serving.status.without_plan import summarise_deleting
 
@@ -37,8 +35,6 @@ async def follow_deletion(
         revisions = {revision.name: revision for revision in stored if revision}
         failure = stuck_failure(stuck[0]) if stuck else None
         await writer.write(serving, summarise_deleting(serving, pods, revisions, failure, now))
-    lost = [Deletion(pod, force=True) for pod in stuck if has_no_kubelet(pod) and is_ours(pod)]
-    await Executor(client, caches, RepeatLimiter()).delete(lost, ())
     return _LOOK_AGAIN_SECONDS if finalizers else None
 
 

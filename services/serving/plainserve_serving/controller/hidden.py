@@ -1,11 +1,39 @@
 """A ModelServing's objects that our watches do not show, because they lack its label."""
 
+import asyncio
+from collections import defaultdict
+
 from plainserve.api import kinds, labels
 from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import Key, Object
+from plainserve.api.pod import Pod
 from plainserve.kube.client import Client
 from plainserve.kube.informer import list_all
 from plainserve_serving.planner.children import Cached, Children
+
+
+class UnlabelledPods:
+    """The models' pods that lost their label before this term began.
+
+    To find them takes a list of all other workloads' pods, so a namespace is searched only once.
+    """
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._found: dict[str, list[Pod]] = {}
+        self._searches: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def of(self, serving: ModelServing) -> list[Pod]:
+        namespace, selector = serving.namespace, {"labelSelector": f"!{labels.SERVING_NAME}"}
+        async with self._searches[namespace]:
+            if namespace not in self._found:
+                pods, _ = await list_all(self._client, kinds.POD, namespace, selector)
+                self._found[namespace] = [
+                    pod
+                    for pod in pods
+                    if pod.controller and pod.controller.kind == kinds.MODEL_SERVING.name
+                ]
+        return [pod for pod in self._found[namespace] if pod.is_controlled_by(serving.uid)]
 
 
 class HiddenChildren:
@@ -24,7 +52,9 @@ class HiddenChildren:
     def add(self, kind: kinds.Kind[Object], obj: Object) -> None:
         self._uids[kind, obj.name] = obj.uid
 
-    async def search(self, client: Client, serving: ModelServing, children: Children) -> bool:
+    async def search(
+        self, unlabelled: UnlabelledPods, serving: ModelServing, children: Children
+    ) -> bool:
         """Once, if the stored status counts more than there is. True if it has found a pod.
 
         After a restart, the names of the pods that have left the watch are not known.
@@ -35,10 +65,7 @@ class HiddenChildren:
         replicas = sum(role.replicas or 0 for role in status.components.values())
         lacks_group = len({slot.group for slot in pods}) < (status.replicas or 0)
         if lacks_group or len({slot[:3] for slot in pods}) < replicas:
-            # Without the first label, this would read every pod of other workloads.
-            selector = {"labelSelector": f"{labels.ROLE_ID},!{labels.SERVING_NAME}"}
-            unlabelled, _ = await list_all(client, kinds.POD, serving.namespace, selector)
-            found = [pod for pod in unlabelled if pod.is_controlled_by(serving.uid)]
+            found = await unlabelled.of(serving)
         for pod in found:
             self.add(kinds.POD, pod)
         self._has_searched = True

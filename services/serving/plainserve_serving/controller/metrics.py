@@ -4,9 +4,10 @@ from collections.abc import Iterable
 
 import msgspec
 
+from plainserve.api.failure.stored import read_stored
 from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import EPOCH, Record
-from plainserve.api.reasons import FAILURES
+from plainserve.api.reasons import FAILURES, is_wait
 from plainserve.api.status import AVAILABLE, RecentFailure
 from plainserve.kube.store import Store
 from plainserve.service.metrics import StateGauge
@@ -31,6 +32,13 @@ def register(servings: Store[ModelServing]) -> None:
             (serving.key, serving.status.condition(AVAILABLE)) for serving in servings.all()
         )
         return {(*key, c.reason): 1 for key, c in conditions if c and c.reason in FAILURES}
+
+    def waiting() -> dict[tuple[str, ...], float]:
+        shown = (
+            (serving.key, read_stored(serving.status.condition(AVAILABLE), serving.status.failure))
+            for serving in servings.all()
+        )
+        return {(*key, s.failure.reason): 1 for key, s in shown if s and is_wait(s.failure)}
 
     def rolled_back() -> dict[tuple[str, ...], float]:
         rollbacks = ((serving.key, serving.status.rollback) for serving in servings.all())
@@ -81,6 +89,12 @@ def register(servings: Store[ModelServing]) -> None:
         "1 while the ModelServing shows this failure.",
         ["namespace", "name", "reason"],
         blocked,
+    )
+    StateGauge(
+        "plainserve_serving_waiting",
+        "1 while what the ModelServing shows is only a wait.",
+        ["namespace", "name", "reason"],
+        waiting,
     )
     StateGauge(
         "plainserve_serving_rolled_back",

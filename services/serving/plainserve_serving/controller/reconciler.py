@@ -21,6 +21,7 @@ from plainserve_serving.controller.creator import Creator
 from plainserve_serving.controller.deletion import follow_deletion
 from plainserve_serving.controller.dry_run import DryRunResult, try_pods, untried
 from plainserve_serving.controller.executor import Executor
+from plainserve_serving.controller.hidden import UnlabelledPods
 from plainserve_serving.controller.meanwhile import Meanwhile
 from plainserve_serving.controller.premises import PremiseCheck
 from plainserve_serving.controller.state import ServingState
@@ -67,6 +68,7 @@ class Reconciler:
         self._budgets = budgets
         self._max_pods = max_pods
         self._shares, self._offload = RequestShares(), Offload()
+        self._unlabelled = UnlabelledPods(client)
         self._states: dict[Key, ServingState] = {}
 
     def keys_with_failures(self) -> list[Key]:
@@ -83,7 +85,7 @@ class Reconciler:
             return await follow_deletion(client, caches, self._writer, serving) if serving else None
         if (state := await self._observe(serving)) is None:
             return None
-        if await state.hidden.search(client, serving, state.children):
+        if await state.hidden.search(self._unlabelled, serving, state.children):
             return 0
         compute = self._compute_for(serving, state)
         meanwhile = Meanwhile(caches, self._subscription, self._writer, compute, serving, state)

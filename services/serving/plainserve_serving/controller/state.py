@@ -25,6 +25,7 @@ from plainserve_serving.failures.index import FailureIndex
 from plainserve_serving.failures.tracker import FailureTracker
 from plainserve_serving.failures.unfinished import Write, stuck_failure, write_failure
 from plainserve_serving.planner.children import Children
+from plainserve_serving.planner.commits import pin_commits
 from plainserve_serving.planner.context import PlanInput
 from plainserve_serving.planner.dependents import (
     DependentsPlan,
@@ -106,6 +107,8 @@ class ServingState:
         self.planner = IncrementalPlanner()
         self._revisions = RevisionHistory(serving.status.current_revision)
         self._totals = Totals()
+        self.commits: Mapping[str, str] = {}
+        """By revision, the commit of the model that its new pods are to fetch."""
         self.guard: RollbackGuard
         """That of the last plan."""
 
@@ -193,7 +196,7 @@ class ServingState:
         self, serving: ModelServing, spec: Spec, decided: Plan, existing: ObservedDependents
     ) -> DependentsPlan:
         """After a plan has been committed."""
-        return plan_dependents(
+        dependents = plan_dependents(
             serving,
             decided,
             existing,
@@ -201,6 +204,8 @@ class ServingState:
             spec_is_valid=not self.specs.violations,
             own_revision=spec.revision.name,
         )
+        self.commits = pin_commits(decided, self._revisions.stored, dependents)
+        return dependents
 
     def status(
         self, serving: ModelServing, decided: Plan, starting: Starting | None = None

@@ -10,7 +10,7 @@ from plainserve.api.failure import Failure, history
 from plainserve.api.failure.identity import fault_of
 from plainserve.api.failure.info import info_of
 from plainserve.api.names import Slot
-from plainserve.api.reasons import CRASHES, POD_REASONS, WAITS
+from plainserve.api.reasons import CRASHES, POD_REASONS, is_wait
 from plainserve.api.status import FailureInfo, Status
 
 
@@ -42,7 +42,7 @@ class FailureHistory:
 
     def end(self, slot: Slot, failure: Failure, version: int | None, now: datetime) -> None:
         """`version` is that of the pod's state which has ended it, or None if the pod is gone."""
-        if failure.reason in WAITS:
+        if is_wait(failure):
             return
         last = self._counted.get(slot)
         if last and last.includes(failure):

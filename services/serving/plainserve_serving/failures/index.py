@@ -8,7 +8,7 @@ from plainserve.api.failure import Failure
 from plainserve.api.failure.ranking import Precedence, find_culprits, precedence
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
-from plainserve.api.reasons import WAITS
+from plainserve.api.reasons import is_wait
 from plainserve.api.sharing import shared
 from plainserve_serving.planner.layout import Layout
 
@@ -54,7 +54,7 @@ class FailureIndex:
             found[slot.group] = min(culprit, found.get(slot.group, culprit))
             first[slot.role] = min(culprit, first.get(slot.role, culprit))
             self.affected_groups.add(slot.group)
-            if failure.reason not in WAITS:
+            if not is_wait(failure):
                 revision = replica.revision if (replica := layout.replica(slot)) else ""
                 revisions = self.failed_groups.get(slot.group, frozenset())
                 self.failed_revisions[revision] += revision not in revisions

@@ -8,7 +8,7 @@ from plainserve.api import message
 from plainserve.api.failure import Failure
 from plainserve.api.failure.info import info_of
 from plainserve.api.meta import EPOCH, whole_seconds
-from plainserve.api.reasons import WAITS, Reason
+from plainserve.api.reasons import Reason, is_wait
 from plainserve.api.status import ModelState, Rollback, ServingStatus
 from plainserve_serving.planner.layout import Layout
 
@@ -46,7 +46,7 @@ def with_record(status: ServingStatus, rollback: Rollback) -> ServingStatus:
 def as_rolled_back(status: ServingStatus, rollback: Rollback, layout: Layout) -> ServingStatus:
     """`status` took the restored revision for the spec's. This puts the spec's own back."""
     failed, model = rollback.failed_revision, status.model_status
-    if model and model.states and not (status.failure and status.failure.reason in WAITS):
+    if model and model.states and not (status.failure and is_wait(status.failure)):
         states = replace(model.states, target_model_state=ModelState.FAILED_TO_LOAD)
         model = replace(model, states=states)
     members = layout.members()

@@ -9,7 +9,7 @@ from plainserve.api.failure.ranking import find_culprits
 from plainserve.api.meta import EPOCH
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
-from plainserve.api.reasons import DISRUPTIONS, WAITS, Reason
+from plainserve.api.reasons import DISRUPTIONS, Reason, is_wait
 from plainserve.api.status import FailureInfo
 from plainserve_serving.planner.plan import Plan
 from plainserve_serving.spec.revisions import Revision
@@ -64,8 +64,7 @@ def _due(failure: Failure, pod: Pod, patience: timedelta) -> datetime | None:
     if failure.version > pod.version:
         return None  # the report outran our watch, so this pod does not show whether a try runs
     is_disruption = failure.reason in DISRUPTIONS and failure.cause != _OWN_EVICTION
-    is_mere_wait = failure.reason in WAITS and not failure.cause
-    if is_disruption or is_mere_wait or retries.is_trying(failure, pod):
+    if is_disruption or is_wait(failure) or retries.is_trying(failure, pod):
         return None
     if retries.is_out_of_tries(failure, pod):
         return _AT_ONCE

@@ -4,6 +4,7 @@ The ControllerRevision of that spec has its templates, and an annotation on it h
 """
 
 import contextlib
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
@@ -12,7 +13,7 @@ import msgspec
 from plainserve.api import labels
 from plainserve.api.checks.violation import InvalidSpecError
 from plainserve.api.kinds import ControllerRevision, ModelServing
-from plainserve.api.meta import Json
+from plainserve.api.meta import Json, Object
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
 from plainserve_serving.spec import Spec, read_spec
@@ -26,6 +27,18 @@ def record_of(spec: Spec) -> Json:
     """The annotations for the ControllerRevision of a valid spec."""
     text = msgspec.json.encode(spec.settings, order="sorted")
     return {labels.ACCEPTED_SPEC: text.decode()} if len(text) <= _MOST_BYTES else {}
+
+
+def mark_as_last(name: str, revisions: Mapping[str, Object]) -> Json:
+    """The annotation that puts this ControllerRevision after the others, if it is not there yet."""
+    highest = max((_order(r) for other, r in revisions.items() if other != name), default=-1)
+    own = _order(revisions[name]) if name in revisions else 0
+    return {} if own > highest else {labels.ACCEPTED_ORDER: str(highest + 1)}
+
+
+def _order(stored: Object) -> int:
+    text = stored.metadata.annotations.get(labels.ACCEPTED_ORDER, "")
+    return int(text) if re.fullmatch("[0-9]{1,18}", text) else 0
 
 
 def role_counts(stored: ControllerRevision) -> dict[str, int]:
@@ -55,8 +68,10 @@ def _candidates(
 ) -> Iterator[Json]:
     if stored := revisions.get(f"{serving.name}-{serving.status.update_revision}"):
         yield from _recorded(stored)
-    elif len(revisions) == 1 and not serving.status.update_revision:  # a restore drops the status
-        yield from _recorded(*revisions.values())
+    elif revisions and not serving.status.update_revision:  # a restore drops the status
+        *others, last = sorted(revisions.values(), key=_order)
+        if not others or _order(last) > _order(others[-1]):
+            yield from _recorded(last)
     # The first release kept no record. Then what runs is taken to be what was wanted.
     staying = {slot: pod for slot, pod in pods.items() if not pod.terminating}
     in_use = Counter(pod.metadata.labels.get(labels.REVISION) for pod in staying.values())
@@ -64,7 +79,7 @@ def _candidates(
         stored = revisions.get(f"{serving.name}-{name}")
         if stored is not None and (revision := read_revision(stored)):
             yield from _as_running(serving.decode_spec(), revision, staying)
-    # Restored in the middle of an update. With no pod to lose, either side is better than none.
+    # Saved in an update, with no order. With no pod to lose, either side is better than none.
     if not pods:
         for name in sorted(revisions):
             yield from _recorded(revisions[name])

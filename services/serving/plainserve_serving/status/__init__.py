@@ -13,7 +13,7 @@ from plainserve.api.failure.info import dated, info_of, invalid_spec
 from plainserve.api.failure.stored import read_stored
 from plainserve.api.kinds import ModelServing
 from plainserve.api.message import with_second
-from plainserve.api.reasons import POD_REASONS
+from plainserve.api.reasons import POD_REASONS, Reason
 from plainserve.api.status import (
     AVAILABLE,
     Address,
@@ -30,6 +30,7 @@ from plainserve_serving.failures.index import FailureIndex
 from plainserve_serving.planner import rolling
 from plainserve_serving.planner.context import PlanInput
 from plainserve_serving.planner.layout import Layout
+from plainserve_serving.spec.validation import ROLES
 from plainserve_serving.status.conditions import conditions_of, scale_selector
 from plainserve_serving.status.counts import GroupCount, ReplicaCounts
 
@@ -81,8 +82,10 @@ class _StatusBuilder:
         self._culprits = inputs.culprits
         self._first_by_role = self._culprits.first_by_role
         self._first = min(self._first_by_role.values(), default=None)
-        self._standby = self._is_standby()
-        self._serves = not self._standby and counts[GroupCount.SERVING] > 0
+        self._standby = not self._spec.templates_in_use()
+        missing = self._missing_half()
+        self._violations = inputs.violations or missing
+        self._serves = not (self._standby or missing) and counts[GroupCount.SERVING] > 0
         self._trusted, self._trusted_extent = self._trusted_status()
 
     def _trusted_status(self) -> tuple[ServingStatus, int]:
@@ -142,12 +145,23 @@ class _StatusBuilder:
             label_selector=scale_selector(serving),
         )
 
-    def _is_standby(self) -> bool:
-        counts = [target.count for target in self._spec.roles.values()]
+    def _missing_half(self) -> list[Violation]:
+        """A booster's roles are the halves of one engine, so neither serves without the other.
+
+        The spec is still obeyed, as an autoscaler may take the two to zero one after the other.
+        """
         owner = self._serving.controller
-        # A booster's roles are the halves of one engine, so neither serves without the other.
-        needs_all = owner is not None and owner.kind == kinds.MODEL_BOOSTER.name
-        return not (self._spec.groups.count and (all if needs_all else any)(counts))
+        if self._standby or owner is None or owner.kind != kinds.MODEL_BOOSTER.name:
+            return []
+        return [
+            Violation(
+                (*ROLES, index, "replicas"),
+                f"is 0, so the {role} half of the model is missing and it cannot serve. "
+                "Raise it, or scale both halves to 0",
+            )
+            for index, (role, policy) in enumerate(self._spec.roles.items())
+            if not policy.count
+        ]
 
     def _is_updating(self) -> bool:
         counts = self._counts
@@ -165,6 +179,7 @@ class _StatusBuilder:
         ]
         listed += ["and more"] if len(waiting) > _LISTED_GROUPS else []
         update = f"Updating to revision {self._spec.revision.name}. " if updating else ""
+        update += "Old pods are draining. " if self._counts[GroupCount.DRAINING] else ""
         return f"{update}Waiting for {', '.join(listed) or 'the groups'}."
 
     def _problems(self, *, whole: bool) -> tuple[FailureInfo | None, Failure | None]:
@@ -174,9 +189,9 @@ class _StatusBuilder:
         holding_up = None if whole else inputs.stuck
         main = next(filter(None, (inputs.rejection, first, *inputs.blockers, holding_up)), None)
         info: FailureInfo | None
-        if inputs.violations:
+        if self._violations:
             stored = self._serving.status.failure
-            info = dated(invalid_spec(inputs.violations), stored, self._context.now)
+            info = dated(invalid_spec(self._violations), stored, self._context.now)
         else:
             info = self._info(main) if main else None
         others = (first, *inputs.blockers, inputs.rejection, inputs.stuck, inputs.notice)
@@ -206,7 +221,7 @@ class _StatusBuilder:
         return max(len(self._culprits.failed_groups), min(stored, self._unready))
 
     def _transition(self, available: bool) -> Transition:
-        if self._inputs.violations:
+        if self._violations:
             return Transition.INVALID_SPEC
         if self._culprits.failed_groups or self._inputs.rejection or self._inputs.blockers:
             return Transition.BLOCKED_BY_FAILED_LOAD
@@ -215,7 +230,7 @@ class _StatusBuilder:
     def _states(self, *, rolling_out: bool) -> States:
         if self._standby:
             return States(ModelState.STANDBY)
-        if self._inputs.violations:
+        if self._violations:
             return States(ModelState.LOADED if self._serves else ModelState.FAILED_TO_LOAD)
         newest = self._spec.revision.name
         revisions = {bucket.revision for bucket, _ in self._counts.replicas()}
@@ -226,12 +241,19 @@ class _StatusBuilder:
             active = self._state(revisions, rejected=rejected and not has_target)
             # Ready replicas of one role do not make a group that serves.
             active = ModelState.LOADING if active == ModelState.LOADED else active
+            if active == ModelState.PENDING and self._is_held_up():
+                active = ModelState.FAILED_TO_LOAD
         if not has_target:
             return States(active)
         target, stored = self._state({newest}, rejected=rejected), self._trusted.model_status
         if stored and stored.states and target != ModelState.LOADED:
             return States(active, stored.states.target_model_state or target)
         return States(active, target)
+
+    def _is_held_up(self) -> bool:
+        """By a write that fails or a deletion that does not end, and not by a pod that starts."""
+        reasons = {failure.reason for failure in self._inputs.blockers}
+        return bool(self._inputs.stuck or reasons - {*POD_REASONS, Reason.ROLLED_BACK})
 
     def _state(self, revisions: set[str], *, rejected: bool) -> ModelState:
         if rejected or not revisions.isdisjoint(self._culprits.failed_revisions):

@@ -21,8 +21,10 @@ class GroupCount(IntEnum):
     SERVING = auto()
     OUTDATED = auto()
     UPDATED = auto()
+    DRAINING = auto()
+    """It still has old pods to delete."""
     UPDATING = auto()
-    """It still has old pods to delete, or old role replicas outside their partition."""
+    """It drains, or has old role replicas outside their partition."""
 
 
 class ReplicaBucket(NamedTuple):
@@ -90,6 +92,7 @@ def _facts(group: Group, unit: RolloutUnit | None, context: PlanInput) -> Iterat
         GroupCount.SERVING: unit is not None and unit.serving,
         GroupCount.OUTDATED: outdated,
         GroupCount.UPDATED: unit is not None and not outdated and not sheds_old_pods,
+        GroupCount.DRAINING: sheds_old_pods,
         GroupCount.UPDATING: sheds_old_pods or has_stale_roles,
     }
     return (fact for fact, holds in facts.items() if holds)

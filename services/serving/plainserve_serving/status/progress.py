@@ -12,8 +12,7 @@ from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import EPOCH
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
-from plainserve.api.reasons import WAITS
-from plainserve.api.startup import PodProgress, is_shown_beside_failure
+from plainserve.api.startup import PodProgress, hides_progress, is_shown_beside_failure
 from plainserve.api.status import Progress, Stage
 from plainserve_serving.planner.layout import Layout
 
@@ -108,7 +107,7 @@ class StartingPods:
     def _has_failed(self, pod_name: str) -> bool:
         slot = names.slot_of(self._name, pod_name)
         failure = self._failures.get(slot) if slot else None
-        return failure is not None and failure.reason not in WAITS
+        return failure is not None and hides_progress(failure)
 
     def _place(self, progress: Progress) -> tuple[int, int, bool, int, str]:
         """Among equals the pod that is shown stays, as another would cost a write."""
