@@ -9,25 +9,32 @@ from plainserve.api.foreign.failure import ReportedFailure
 from plainserve.api.foreign.kserve_status import InferenceServiceStatus
 from plainserve.api.status import Copies, ModelState, ModelStatus, States, Transition
 
+# KServe 0.16 gave raw mode this name, and began to count ready pods. Before, the count stood still
+# after the pods had failed.
+_COUNTS_READY_PODS = "Standard"
+
 
 def model_status(status: InferenceServiceStatus) -> ModelStatus:
     if _is_standby(status):
         return ModelStatus(False, Transition.UP_TO_DATE, States(ModelState.STANDBY), Copies())
     reported, newest = status.model_status, _newest_state(status)
     rolling_out = _old_revision_serves(status)
-    serves = rolling_out or (status.holds("Ready") and not _is_waking(status))
+    in_full = status.holds("Ready") and not _is_waking(status)
+    serves = rolling_out or in_full or _serves_in_part(status)
     failed = newest is ModelState.FAILED_TO_LOAD
     if reported.transition_status == Transition.INVALID_SPEC:
         transition = Transition.INVALID_SPEC
     elif failed:
         transition = Transition.BLOCKED_BY_FAILED_LOAD
     else:
-        transition = Transition.UP_TO_DATE if serves and not rolling_out else Transition.IN_PROGRESS
+        transition = (
+            Transition.UP_TO_DATE if in_full and not rolling_out else Transition.IN_PROGRESS
+        )
     failure = (reported.last_failure_info or _given_up(status)) if failed else None
     # KServe counts only ready pods, so the states give a lower bound for the others.
     copies = reported.copies or Copies()
     failed_copies = max(copies.failed_copies, int(transition is Transition.BLOCKED_BY_FAILED_LOAD))
-    loading = newest is ModelState.LOADING and (rolling_out or not serves)
+    loading = newest is ModelState.LOADING and (rolling_out or not in_full)
     total = max(copies.total_copies, serves + failed_copies + loading)
     return ModelStatus(
         available=serves,
@@ -35,6 +42,18 @@ def model_status(status: InferenceServiceStatus) -> ModelStatus:
         states=States(ModelState.LOADED if serves else newest, newest if rolling_out else ""),
         copies=Copies(values.count(total), values.count(failed_copies)),
         last_failure_info=failure.adapt() if failure else None,
+    )
+
+
+def _serves_in_part(status: InferenceServiceStatus) -> bool:
+    """A Deployment below its minimum of replicas is not Ready, though its ready pods answer."""
+    copies, transformer = status.model_status.copies, status.condition("TransformerReady")
+    return (
+        status.deployment_mode == _COUNTS_READY_PODS
+        and copies is not None
+        and copies.total_copies > 0
+        and status.condition("PredictorReady").status in ("False", "Unknown")
+        and transformer.status in ("", "True")
     )
 
 
@@ -76,11 +95,15 @@ def _newest_state(status: InferenceServiceStatus) -> ModelState:
 
 
 def _given_up(status: InferenceServiceStatus) -> ReportedFailure | None:
-    """A failure that only a condition shows, such as an image that cannot be pulled."""
+    """A failure that only a condition shows, such as an image that cannot be pulled.
+
+    Knative gives a revision up at its deadline. A Deployment only notes that its own has passed,
+    and its pod goes on loading.
+    """
     revision, deployment = map(status.condition, ("PredictorConfigurationReady", "PredictorReady"))
     if revision.status == "False":
         condition = revision
-    elif deployment.reason in ("ProgressDeadlineExceeded", "FailedCreate"):
+    elif deployment.reason == "FailedCreate":
         condition = deployment
     else:
         return None
