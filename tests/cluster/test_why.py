@@ -171,15 +171,16 @@ def test_the_table_lists_each_model_once(here):
     result = here.why()
     assert [line.split()[:4] for line in result.stdout.splitlines()] == [
         ["NAME", "STATE", "PODS", "WHY"],
-        ["serving/fine", "Serving", "1/1"],
+        ["serving/fine", "Serving", "1/1", "Unverified"],
         ["predictor/mesh", "Failed", "-", "ModelFilesMissing"],
         ["booster/qwen", "Failed", "0/1", "GpuOutOfMemory"],
-        ["serving/slow", "Loading", "0/1"],
+        ["serving/slow", "Loading", "0/1", "Starting"],
     ]
     codes = [here.why(name).exit_code for name in ("serving/fine", "slow", "predictor/mesh")]
     assert (result.exit_code, codes) == (1, [0, 3, 1])
     everywhere = why(here.plane.kubeconfig, "-A").stdout
-    assert [here.name, "serving/fine", "Serving", "1/1"] in map(str.split, everywhere.splitlines())
+    rows = [line.split()[:4] for line in everywhere.splitlines()]
+    assert [here.name, "serving/fine", "Serving", "1/1"] in rows
     assert f"{here.name}/fine: Serving" in why(here.plane.kubeconfig, "fine", "-A").stdout
 
 

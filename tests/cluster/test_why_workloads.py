@@ -16,7 +16,7 @@ from plainserve_cli.local_cluster.processes import wait_until
 from plainserve_cli.local_cluster.services import Service
 from plainserve_cli.why.adapters.workload_kinds import DEPLOYMENT, LEADER_WORKER_SET, STATEFUL_SET
 from tests.support import asking, manifests
-from tests.support.crashes import CUDA_OOM, Account, ago, crash, play, stamp
+from tests.support.crashes import CUDA_OOM, Account, ago, crash, play, stamp, warn
 from tests.support.evidence import OOM_LOG, once_read
 from tests.support.log_server import API_SERVER_FLAGS, LogServer
 from tests.support.models import QUOTA, new_namespace
@@ -234,6 +234,52 @@ def test_a_leader_worker_set_blames_the_worker_that_cannot_start(here):
     status = {"status": {"replicas": 1, "readyReplicas": 1}}
     here.cluster.patch(LEADER_WORKER_SET, here.name, "wide", status, "status")
     assert here.why("lws/wide").exit_code == 0
+
+
+def test_a_leader_worker_set_that_keeps_recreating_a_group_fails(here):
+    leader = here.leader_worker_set("loop")
+    for pod in (leader, *here.pods("loop-0")):
+        play(here.cluster, pod, "still-loading")
+    assert here.why("lws/loop").exit_code == 3
+    metadata = here.cluster.get(LEADER_WORKER_SET, here.name, "loop")["metadata"]
+    for seconds in (90, 30):
+        event = {
+            "metadata": {"name": f"loop.{seconds}"},
+            "involvedObject": {"kind": LEADER_WORKER_SET.name}
+            | {key: metadata[key] for key in ("name", "namespace", "uid")},
+            "reason": "RecreateGroup",
+            "message": "Worker pod loop-0-0 failed, deleted leader pod loop-0 to recreate group 0",
+            "lastTimestamp": stamp(ago(seconds)),
+        }
+        here.cluster.create(kinds.EVENT, here.name, event)
+    assert here.explained("lws/loop", "Failed", "GroupRecreated")["failure"]["pod"] == "loop-0-0"
+
+
+def test_a_deployment_shows_its_stage_and_the_port_that_its_probe_misses(here):
+    here.create(DEPLOYMENT, "vllm")
+    (pod,) = here.pods("vllm")
+    play(here.cluster, pod, "still-loading")
+    here.logs.put(pod, "Loading safetensors checkpoint shards:  50% Completed | 1/2 [00:01<00:01]")
+    progress = here.explained("deploy/vllm", "Loading")["progress"]
+    assert (progress["stage"], progress["percent"]) == ("LoadingWeights", 50)
+    here.logs.put(pod, "main: server is listening on http://0.0.0.0:8000", at=ago(90))
+    refused = (
+        'Get "http://10.0.0.5:8080/health": dial tcp 10.0.0.5:8080: connect: connection refused'
+    )
+    warn(here.cluster, pod, f"Readiness probe failed: {refused}")
+    text = " ".join(here.why("deploy/vllm").stdout.split())
+    assert "connection refused" in text
+    assert "port 8000" in text
+
+
+def test_a_workload_with_no_probe_is_called_unverified(here):
+    for name, probe in (("blind", {}), ("probed", {"readinessProbe": {"tcpSocket": {"port": 80}}})):
+        template = {"metadata": {"labels": {"app": name}}} | manifests.template()
+        template["spec"]["containers"][0] |= probe
+        here.create(DEPLOYMENT, name, template=template)
+        play(here.cluster, *here.pods(name), "healthy")
+        assert here.explained(f"deploy/{name}", "Serving")["unverified"] == (not probe)
+        assert ("Serving (unverified)" in here.why(f"deploy/{name}").stdout) == (not probe)
 
 
 def test_a_crash_loop_is_dated_from_when_the_pod_stopped_being_ready(here):

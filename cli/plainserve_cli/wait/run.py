@@ -10,10 +10,12 @@ from plainserve.kube.client import Client
 from plainserve_cli import one_model, terminal
 from plainserve_cli.wait.verdict import Verdict, is_new_and_placed, judge
 from plainserve_cli.why import display
+from plainserve_cli.why.controllers import ControllerCheck
 from plainserve_cli.why.evidence import EvidenceLoader
 from plainserve_cli.why.exits import Exit, WhyError
 from plainserve_cli.why.model_report import report_on
 from plainserve_cli.why.options import Options
+from plainserve_cli.why.outages import stale_status
 from plainserve_cli.why.report import Report
 from plainserve_cli.why.run import gist
 
@@ -33,7 +35,9 @@ async def run(asked: Options, seconds: int) -> Exit:
             async with asyncio.timeout_at(deadline):
                 verdict = verdict or await observer.follow()
     if verdict is None:
-        raise WhyError(f"{asked.name} does not serve in full after {seconds} s", Exit.NOT_YET)
+        late = f"{asked.name} does not serve in full after {seconds} s"
+        unknown = f"the time is up after {seconds} s. {observer.obstacle}"
+        raise WhyError(unknown if observer.obstacle else late, Exit.NOT_YET)
     if verdict.code is not Exit.SERVING:
         raise WhyError(f"{asked.name}: {verdict.why}", verdict.code)
     return verdict.code
@@ -44,6 +48,9 @@ class _Observer:
         self._client, self._asked = client, asked
         self._evidence = EvidenceLoader(client, read_logs=True)
         self._other_evidence = EvidenceLoader(client, read_logs=True)
+        self._controllers = ControllerCheck(client)
+        self.obstacle = ""
+        """Why the last look could not end the wait, whatever the pods do."""
         self._out = terminal.console()
         self._shown: Hashable = None
 
@@ -65,6 +72,8 @@ class _Observer:
 
     async def look(self) -> Verdict | None:
         view = await one_model.find(self._client, self._asked)
+        await self._controllers.mark([view])
+        self.obstacle = stale_status(view.controllers_down) if view.controllers_down else ""
         (selected,), notes = await self._evidence.failures([view])
         model = report_on(view, selected, self._asked.context)
         verdict = judge(view, selected, model.state)

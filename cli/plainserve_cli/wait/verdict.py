@@ -46,7 +46,11 @@ def judge(view: OurView, selected: SelectedFailure | None, state: State) -> Verd
     if state.exit_code is Exit.SERVING and view.is_ready():
         # An autoscaler may have scaled the child since the ModelBooster's status was written.
         in_full = view.serving is None or view.serving.status.holds(AVAILABLE)
-        return Verdict(Exit.SERVING) if in_full else None
+        if not in_full or view.controllers_down:
+            return None
+        if view.is_held_back() and not view.has_new_pod():
+            return Verdict(Exit.FAILING, "no pod has the new spec, as the partition holds all back")
+        return Verdict(Exit.SERVING)
     why = _hopeless(view, selected) if selected else ""
     return Verdict(Exit.FAILING, why) if why else None
 

@@ -39,6 +39,8 @@ def print_tree(console: Console, model: ModelReport) -> None:
     counted = f", {model.ready_pods} of {model.pods} pods ready" if model.pods else ""
     if model.state is State.LOADING and model.available:
         counted = f" but serving{counted}"
+    if model.state is State.SERVING and model.unverified:
+        counted = f" (unverified){counted}"
     name = f"{model.namespace}/{model.name}" if model.namespace else model.name
     console.print(Text.assemble(f"{model.kind} ", (name, "bold"), ": ", _state(model), counted))
     nodes = [Text(f"ModelServing {model.model_serving}")] if failure and model.model_serving else []
@@ -98,7 +100,11 @@ def progress_bars(console: Console, models: list[ModelReport]) -> Text:
 def _doing(model: ModelReport) -> str:
     """One word, since scripts split the table at spaces."""
     serves = "Serves" if model.state is State.LOADING and model.available else ""
-    return ",".join(filter(None, (serves, model.progress.stage if model.progress else "")))
+    stage = model.progress.stage if model.progress else "Draining" if model.draining_pods else ""
+    unverified = "Unverified" if model.state is State.SERVING and model.unverified else ""
+    return ",".join(
+        filter(None, (serves, stage, unverified, "Stale" * bool(model.controllers_down)))
+    )
 
 
 def _stage(progress: Progress) -> str:

@@ -11,6 +11,7 @@ from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError
 from plainserve_cli.why.adapters.base import View
 from plainserve_cli.why.selected_failure import SelectedFailure, select_failure, with_stored_words
+from plainserve_cli.why.starts import StartLoader
 from plainserve_extractor.controller.public import EvidenceRequest, EvidenceResult, read_evidence
 from plainserve_extractor.public import to_failure
 
@@ -24,6 +25,7 @@ class EvidenceLoader:
     def __init__(self, client: Client, *, read_logs: bool) -> None:
         self._client = client
         self._read_logs = read_logs
+        self._starts = StartLoader(client, read_logs=read_logs)
         self._readers = asyncio.Semaphore(_READERS)
         # The log of a run that has ended does not change, so a watch reads it once.
         self._results: dict[Hashable, EvidenceResult] = {}
@@ -34,6 +36,8 @@ class EvidenceLoader:
     ) -> tuple[list[SelectedFailure | None], list[str]]:
         """The failure of each model, and notes on what could not be read."""
         self._earlier, self._results = self._results, {}
+        if among is None:
+            await self._starts.attach(views)
         selected = await asyncio.gather(*(self._failure(view, among) for view in views))
         obstacles = {
             source: error

@@ -11,7 +11,7 @@ import msgspec
 from plainserve.api import kinds
 from plainserve.api.kinds import Kind
 from plainserve.api.labels import MODEL_UID
-from plainserve.api.meta import Object
+from plainserve.api.meta import Key, Object, ObjectWithSpec
 from plainserve.api.pod import Pod
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError
@@ -19,7 +19,7 @@ from plainserve.kube.informer import list_all
 from plainserve_cli.why.adapters import ADAPTERS
 from plainserve_cli.why.adapters.base import Adapter, View
 from plainserve_cli.why.options import Options
-from plainserve_cli.why.refusals import REFUSAL_EVENT, REFUSAL_FIELDS
+from plainserve_cli.why.refusals import WORKLOAD_EVENT
 
 T = TypeVar("T", bound=Object)
 
@@ -65,7 +65,9 @@ class ModelLoader:
                 alike[tuple(labels)].append(view)
         for keys, group in alike.items():
             await self._attach_pods(group, keys)
-        await self._attach_refusals([view for view in views if view.wants_refusals()])
+        if self._options.read_logs:
+            await self._attach_events(views)
+        await self._attach_services([view for view in views if view.service_name()])
         return sorted(views, key=lambda view: view.obj.key)
 
     async def _models(self) -> list[View]:
@@ -116,11 +118,31 @@ class ModelLoader:
         for view, owner, labels in zip(views, owners, wanted, strict=True):
             view.pods = owner.own_pods(labelled[owner.obj.namespace, *labels.values()])
 
-    async def _attach_refusals(self, views: Sequence[View]) -> None:
-        if views and self._options.read_logs:
-            events = await self._read(REFUSAL_EVENT, selector={"fieldSelector": REFUSAL_FIELDS})
+    async def _attach_events(self, views: Sequence[View]) -> None:
+        asking: dict[str, list[View]] = defaultdict(list)
+        for view in views:
+            for fields in view.wanted_events():
+                asking[fields].append(view)
+        for fields, group in asking.items():
+            events = await self._read(WORKLOAD_EVENT, selector={"fieldSelector": fields})
+            for view in group:
+                view.events += [e for e in events if e.namespace == view.obj.namespace]
+
+    async def _attach_services(self, views: Sequence[View]) -> None:
+        """One list finds those that have their label. The answer stands without them."""
+        found: dict[Key, ObjectWithSpec] = {}
+        try:
+            if len(views) > 1:
+                selector = {"labelSelector": MODEL_UID}
+                listed, _ = await list_all(self._client, kinds.SERVICE, self._namespace, selector)
+                found = {service.key: service for service in listed}
             for view in views:
-                view.refusals = [e for e in events if e.namespace == view.obj.namespace]
+                key = view.obj.namespace, view.service_name()
+                service = found.get(key) or await self._client.get(kinds.SERVICE, *key)
+                view.services = [service] if service else []
+        except ApiError as error:
+            if error.code != HTTPStatus.FORBIDDEN:
+                raise
 
     async def _views(self, adapter: Adapter, name: str = "") -> list[View]:
         return [adapter(obj) for obj in await self._read(adapter.kind, name)]

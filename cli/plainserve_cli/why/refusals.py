@@ -16,23 +16,43 @@ _RULES = rules_for(Source.REJECTION)
 
 
 class _Subject(Record, frozen=True):
+    kind: str = ""
     name: str = ""
+    uid: str = ""
 
 
-class RefusalEvent(Object, frozen=True):
-    """A StatefulSet has no condition for a refused pod, only this Event."""
+class _Series(Record, frozen=True):
+    count: int = 1
+    last_observed_time: datetime | None = None
+
+
+class WorkloadEvent(Object, frozen=True):
+    """An Event about a workload, in the form of either API. Some failures leave no other trace."""
 
     involved_object: _Subject = _Subject()
+    reason: str = ""
     message: str = ""
+    count: int = 1
     first_timestamp: datetime | None = None
     last_timestamp: datetime | None = None
+    event_time: datetime | None = None
+    series: _Series = _Series()
+
+    @property
+    def first_time(self) -> datetime:
+        return self.first_timestamp or self.event_time or self.metadata.creation_timestamp
 
     @property
     def time(self) -> datetime:
-        return self.last_timestamp or self.metadata.creation_timestamp
+        return self.series.last_observed_time or self.last_timestamp or self.first_time
+
+    @property
+    def times(self) -> int:
+        return max(self.count, self.series.count)
 
 
-REFUSAL_EVENT = Kind("v1", "Event", "events", RefusalEvent)
+WORKLOAD_EVENT = Kind("v1", "Event", "events", WorkloadEvent)
+# A StatefulSet has no condition for a refused pod.
 REFUSAL_FIELDS = "reason=FailedCreate,involvedObject.kind=StatefulSet"
 
 

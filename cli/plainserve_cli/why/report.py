@@ -38,6 +38,8 @@ class Source(StrEnum):
     POD = "pod"
     STATUS = "status"
     LOG = "log"
+    CLUSTER = "cluster"
+    """In other objects, such as its Service."""
 
 
 class FailureReport(msgspec.Struct, frozen=True, rename="camel"):
@@ -79,6 +81,10 @@ class ModelReport(msgspec.Struct, frozen=True, rename="camel"):
     recent_failures: tuple[RecentFailure, ...] = ()
     restarts: int | None = None
     """Of the containers of its present pods."""
+    unverified: bool = False
+    """It counts as available, but no probe has asked its engine."""
+    draining_pods: int = 0
+    controllers_down: tuple[str, ...] = ()
 
 
 class Report(msgspec.Struct, frozen=True):

@@ -17,12 +17,14 @@ from plainserve.kube.connection import Connection
 from plainserve.kube.errors import ApiError, KubeError
 from plainserve_cli import terminal
 from plainserve_cli.why import display
+from plainserve_cli.why.controllers import ControllerCheck
 from plainserve_cli.why.evidence import EvidenceLoader
 from plainserve_cli.why.exits import Exit, WhyError
 from plainserve_cli.why.loader import ModelLoader
 from plainserve_cli.why.model_report import report_on
 from plainserve_cli.why.nothing_found import explain_absence
 from plainserve_cli.why.options import Options
+from plainserve_cli.why.outages import stale_status
 from plainserve_cli.why.report import ModelReport, Report
 
 # Failures also change with time and with Events, so a watch looks again instead of subscribing.
@@ -50,6 +52,7 @@ class _Reporter:
         self._options = options
         self._as_json = as_json
         self._evidence = EvidenceLoader(client, read_logs=options.read_logs)
+        self._controllers = ControllerCheck(client)
         self._out, self._errors = terminal.console(), terminal.console(stderr=True)
 
     async def once(self) -> Exit:
@@ -97,6 +100,7 @@ class _Reporter:
         except msgspec.DecodeError as error:
             problem = f"cannot understand the answer of {self._client.connection.host}: {error}"
             raise WhyError(problem, Exit.CANNOT_READ) from error
+        await self._controllers.mark(views)
         failures, unread = await self._evidence.failures(views)
         models = [
             report_on(view, selected, self._options.context)
@@ -106,6 +110,9 @@ class _Reporter:
             models = [model for model in models if model.state.exit_code is Exit.FAILING]
             if views and not models:
                 notes.append(f"No model is failing in {loader.place}.")
+        down = {name for view in views for name in view.controllers_down}
+        if down and not self._options.name:
+            notes.append(stale_status(down))
         if loader.forbidden:
             notes.append(f"You may not read {loader.forbidden}, so this may be incomplete.")
         return Report(models, [one_line(note) for note in (*notes, *unread)])

@@ -11,7 +11,9 @@ from plainserve.api.failure.identity import fault_of
 from plainserve.api.failure.ranking import rank
 from plainserve.api.meta import EPOCH
 from plainserve.api.pod import Pod
+from plainserve.api.reasons import is_wait
 from plainserve_cli.why.adapters.base import View
+from plainserve_cli.why.outages import Outage
 from plainserve_extractor.controller.public import EvidenceRequest
 from plainserve_extractor.public import Thresholds, classify
 
@@ -24,12 +26,26 @@ class SelectedFailure(NamedTuple):
     """Set where a pod shows the failure now. Otherwise only the stored status does."""
     others: int = 0
     """How many further pods have a failure."""
+    is_outage: bool = False
+    """Neither a pod nor the status shows it."""
 
 
 def select_failure(
     view: View, now: datetime, among: Callable[[Pod], bool] | None = None
 ) -> SelectedFailure | None:
-    """With `among`, only those pods count, and the stored status does not."""
+    """With `among`, only those pods count, and nothing else does."""
+    found, outage = _of_pods_or_status(view, now, among), None if among else view.outage(now)
+    if outage is None:
+        return found
+    # A pod's own failure has a cause, but matters less than a Service that no request gets through.
+    explains = found and not is_wait(found.failure) and outage.reason != Outage.NO_ENDPOINTS
+    is_rejection = found and not found.request and view.is_rejected(found.failure)
+    return found if explains or is_rejection else SelectedFailure(outage, is_outage=True)
+
+
+def _of_pods_or_status(
+    view: View, now: datetime, among: Callable[[Pod], bool] | None
+) -> SelectedFailure | None:
     stored, pods = view.stored_failure(), view.slots()
     if among:
         stored, pods = None, {slot: pod for slot, pod in pods.items() if among(pod)}
@@ -43,13 +59,19 @@ def select_failure(
             failures[slot] = history.failure
             requests[slot] = EvidenceRequest(pod, history.classification)
     if stored and (home := view.slot_of(stored.pod)):
-        if home in pods and all(pod.ready for pod in pods.values()):
+        if home in pods and not failures and has_recovered(view):
             return None  # the status lags behind
         failures.setdefault(home, stored)
     if not failures:
         return SelectedFailure(stored) if stored else None
     slot, failure = rank(failures, pods, view.roles())[0]
     return SelectedFailure(failure, requests.get(slot), len(requests.keys() - {slot}))
+
+
+def has_recovered(view: View) -> bool:
+    """A pod that was evicted stays ready while it drains."""
+    pods = view.slots().values()
+    return bool(pods) and all(pod.ready and not pod.terminating for pod in pods)
 
 
 def failing_since(selected: SelectedFailure, stored: Failure | None) -> datetime | None:

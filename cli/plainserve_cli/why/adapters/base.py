@@ -1,18 +1,27 @@
 """What `why` needs to know of each kind. Nothing outside the adapters tells kinds apart."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 from plainserve.api.failure import Failure
 from plainserve.api.kinds import Kind
-from plainserve.api.meta import Object
+from plainserve.api.meta import Object, ObjectWithSpec
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
-from plainserve.api.status import Condition, Status, Transition
-from plainserve_cli.why.refusals import RefusalEvent
+from plainserve.api.status import Condition, ModelStatus, Progress, Status, Transition
+from plainserve_cli.why.refusals import WorkloadEvent
 from plainserve_extractor.public import membership
 
 T = TypeVar("T", bound=Object)
+
+_MESH_PROXIES = ("istio-proxy", "linkerd-proxy")
+
+
+def is_probed(pod: Pod) -> bool:
+    """Its readiness says more than that its containers run. A mesh's proxy probes only itself."""
+    own = (c for c in pod.spec.containers if c.name not in _MESH_PROXIES)
+    return bool(pod.spec.readiness_gates) or any(c.readiness_probe or c.startup_probe for c in own)
 
 
 class ModelView(Generic[T]):
@@ -36,8 +45,13 @@ class ModelView(Generic[T]):
         self.pods: Sequence[Pod] | None = None
         """None where they cannot be read, or are shared with other models."""
         self.shares_pods = False
-        self.refusals: Sequence[RefusalEvent] = ()
-        """The FailedCreate Events of its namespace, if it wants them."""
+        self.events: list[WorkloadEvent] = []
+        """The Events of its namespace that it wants."""
+        self.services: Sequence[ObjectWithSpec] | None = None
+        """Its Service, or nothing if that is missing. None where it was not read."""
+        self.controllers_down: set[str] = set()
+        self.observed_progress: Progress | None = None
+        """What its pods' logs and Events show, where the status has no progress."""
 
     @property
     def condition(self) -> Condition | None:
@@ -45,7 +59,12 @@ class ModelView(Generic[T]):
 
     @property
     def transition(self) -> str:
-        return self.status.model_status.transition_status if self.status.model_status else ""
+        return self.model_status.transition_status if self.model_status else ""
+
+    @property
+    def model_status(self) -> ModelStatus | None:
+        """The one by which its state is judged."""
+        return self.status.model_status
 
     def pod_labels(self) -> Mapping[str, str] | None:
         """The labels that its own pods have. None if there are no such pods to look for."""
@@ -55,9 +74,42 @@ class ModelView(Generic[T]):
         """An earlier object of the same name may have left pods behind."""
         return [pod for pod in labelled if membership(pod).workload_uid in ("", self.obj.uid)]
 
-    def wants_refusals(self) -> bool:
-        """Whether it lacks pods, and only Events can say why."""
-        return False
+    def wanted_events(self) -> Sequence[str]:
+        """Field selectors for the Events that may tell what its pods and its status do not."""
+        return ()
+
+    def service_name(self) -> str:
+        """The Service through which it is called, if that is known."""
+        return ""
+
+    def controllers(self) -> Mapping[str, datetime]:
+        """The Leases of those of our services that run it, and when each last worked on it."""
+        return {}
+
+    def is_cut_off(self) -> bool:
+        """Whatever its status says, no request can be answered."""
+        # Nothing serves without a ready pod.
+        return self.pods is not None and not any(p.ready and not p.terminating for p in self.pods)
+
+    def outage(self, now: datetime) -> Failure | None:
+        """A failure of what is around its pods."""
+        return None
+
+    def missing_pods(self) -> int:
+        """How many fewer pods it has than its spec asks for, where that can be counted."""
+        return 0
+
+    def remarks(self) -> Sequence[str]:
+        """Sentences that matter in any state."""
+        return ()
+
+    def stored_progress(self) -> Progress | None:
+        """That of the status, unless its pod is no longer starting."""
+        progress = self.status.progress
+        if progress is None or self.pods is None:
+            return progress
+        is_starting = any(pod.name == progress.location and not pod.ready for pod in self.pods)
+        return progress if is_starting and not self.controllers_down else None
 
     def stored_failure(self) -> Failure | None:
         """The failure that the status shows, if this kind stores one."""
@@ -106,8 +158,8 @@ class ModelView(Generic[T]):
         return self.condition is not None and self.condition.holds
 
     def is_available(self) -> bool:
-        """It is asked only where the status has no `modelStatus`."""
-        return self.is_ready()
+        """By its status, it can take a request."""
+        return bool(self.model_status.available) if self.model_status else self.is_ready()
 
     def is_updating(self) -> bool:
         """Pods of an earlier spec are being replaced."""

@@ -6,6 +6,7 @@ from plainserve.api.failure import Failure
 from plainserve.api.foreign.kinds import INFERENCE_SERVICE, PREDICTOR
 from plainserve.api.foreign.model import ForeignModel
 from plainserve.api.pod import Pod
+from plainserve.api.status import Component
 from plainserve_cli.why.adapters.base import ModelView
 from plainserve_extractor.public import WORKLOADS, diagnose
 
@@ -48,6 +49,13 @@ class _KServeView(ModelView[ForeignModel]):
             for pod in self.pods or ()
             if in_use == {""} or pod.metadata.labels.get(_KNATIVE_REVISION, "") in in_use
         ]
+
+    def is_available(self) -> bool:
+        # Below its minimum of replicas it is not Ready, and before 0.16 nothing counts ready pods.
+        serving = {pod.metadata.labels.get("component") for pod in self.current_pods() if pod.ready}
+        is_raw = not self.status.components.get("predictor", Component()).latest_created_revision
+        needed = {"predictor", *self.status.components.keys() - {"explainer"}}
+        return super().is_available() or (is_raw and needed <= serving)
 
     def lags(self) -> bool:
         # KServe stores the generation of a Deployment as the observed one, not its own.

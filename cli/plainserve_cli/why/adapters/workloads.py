@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 
 from plainserve.api import kinds
 from plainserve.api.failure import Failure
@@ -9,8 +10,9 @@ from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
 from plainserve_cli.why.adapters import workload_kinds
 from plainserve_cli.why.adapters.base import ModelView
+from plainserve_cli.why.adapters.recreations import Recreations, recreations
 from plainserve_cli.why.adapters.workload_kinds import Workload
-from plainserve_cli.why.refusals import RefusalEvent, refused_pod
+from plainserve_cli.why.refusals import REFUSAL_FIELDS, WorkloadEvent, refused_pod
 from plainserve_extractor.public import WORKLOADS, built_in_membership
 
 _LWS = WORKLOADS["leaderworkerset"]
@@ -85,18 +87,21 @@ class _StatefulView(_WorkloadView):
     def _runs_through(self, stateful_set: str) -> bool:
         return stateful_set == self.obj.name
 
-    def wants_refusals(self) -> bool:
-        return self.pods is not None and len(self.pods) < self.wanted_pods
+    def wanted_events(self) -> Sequence[str]:
+        lacks_pods = self.pods is not None and len(self.pods) < self.wanted_pods
+        return [REFUSAL_FIELDS] if lacks_pods else []
 
     def stored_failure(self) -> Failure | None:
-        standing = filter(self._stands, self.refusals)
+        standing = filter(self._stands, self.events)
         latest = max(standing, key=lambda event: (event.time, event.version), default=None)
         return refused_pod(latest.message, latest.first_timestamp) if latest else None
 
-    def _stands(self, event: RefusalEvent) -> bool:
+    def _stands(self, event: WorkloadEvent) -> bool:
         """An Event outlives its cause. The pod that it names, or a later one, disproves it."""
         return (
-            self._runs_through(event.involved_object.name)
+            event.reason == "FailedCreate"
+            and event.involved_object.kind == workload_kinds.STATEFUL_SET.name
+            and self._runs_through(event.involved_object.name)
             and event.time >= self.obj.metadata.creation_timestamp
             and not any(
                 f" {pod.name} in " in event.message or pod.metadata.creation_timestamp > event.time
@@ -143,6 +148,31 @@ class LeaderWorkerSetView(_StatefulView):
 
     def is_updating(self) -> bool:
         return self.status.holds("UpdateInProgress")
+
+    def wanted_events(self) -> Sequence[str]:
+        return [*super().wanted_events(), f"involvedObject.kind={self.kind.name}"]
+
+    def outage(self, now: datetime) -> Failure | None:
+        size = self.obj.spec.leader_worker_template.size
+        loops = [r for r in self._recreations() if r.is_loop(self._pods_of(r.group), size, now)]
+        return max(loops, key=lambda loop: loop.last).as_failure() if loops else None
+
+    def remarks(self) -> Sequence[str]:
+        once = [
+            f"Group {r.group} was recreated once, after pod {r.pod} failed or was deleted."
+            for r in self._recreations()
+            if r.times == 1 and not all(pod.ready for pod in self._pods_of(r.group))
+        ]
+        return once[-1:]
+
+    def _recreations(self) -> list[Recreations]:
+        if self.pods is None:
+            return []
+        own = (event for event in self.events if event.involved_object.uid == self.obj.uid)
+        return [r for r in recreations(own) if int(r.group) < self.obj.spec.replicas]
+
+    def _pods_of(self, group: str) -> list[Pod]:
+        return [pod for pod in self.pods or () if pod.metadata.labels.get(_LWS.group) == group]
 
 
 def _index(pod: Pod, label: str) -> int:
