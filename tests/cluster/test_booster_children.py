@@ -211,6 +211,30 @@ def test_a_bad_container_name_is_refused_once(stack):
     assert [w[1] for w in stack.writes() if w[3] == "misnamed-0-leader-0-0"] == ["try"]
 
 
+def endpoints(stack, name):
+    selector = stack.get(kinds.SERVICE, name)["spec"]["selector"]
+    return set(stack.list(kinds.POD, ",".join(f"{k}={v}" for k, v in selector.items())))
+
+
+def test_no_template_joins_another_models_service(stack):
+    model = ready(stack, booster("copied"))
+    copied = role()
+    copied["entryTemplate"]["metadata"] = {"labels": model.wait_pod()["metadata"]["labels"]}
+    stack.create_ready(serving("copier", copied))
+    assert endpoints(stack, "copied") == {"copied-b-0-leader-0-0"}
+
+
+def test_the_service_stays_with_the_former_backend_until_that_goes(stack):
+    model = ready(stack, booster("moving"))
+    refused = worker(podTemplate={"spec": {"dnsPolicy": "None"}})
+    model.patch({"spec": {"backend": {"name": "c", "workers": [refused]}}})
+    model.wait_reason("InvalidSpec")
+    stack.settle()
+    assert endpoints(stack, "moving") == {"moving-b-0-leader-0-0"}
+    model.set("backend/workers/0", worker())
+    wait_until(lambda: endpoints(stack, "moving") == {"moving-c-0-leader-0-0"}, "the new pod")
+
+
 def test_a_renamed_backend_replaces_the_serving(stack):
     model = ready(stack, booster("renamed"))
     old, service = model.serving, uid(stack.get(kinds.SERVICE, "renamed"))

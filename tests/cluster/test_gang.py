@@ -6,7 +6,7 @@ from plainserve.api import kinds, labels
 from plainserve.api.schema import crds
 from plainserve_cli.local_cluster.control_plane import CRD, ControlPlane
 from plainserve_cli.local_cluster.processes import wait_until
-from tests.support.manifests import booster, image, role, serving, worker
+from tests.support.manifests import booster, disaggregated, image, role, serving, with_cpu, worker
 from tests.support.models import uid, uids
 from tests.support.other_crds import SOURCES, other_crds
 from tests.support.stack import running_stack
@@ -138,8 +138,156 @@ def test_the_member_that_does_not_fit_is_blamed(stack):
     assert model.wait_reason("PodSchedulingFailed")["message"].startswith("fit-0-b-0-1: ")
 
 
+def without_scheduler(manifest):
+    del manifest["spec"]["schedulerName"]
+    return manifest
+
+
+def minimums(found):
+    spec = found["spec"]
+    sub_groups = [
+        (policy["subGroupSize"], policy["minSubGroups"]) for policy in spec["subGroupPolicy"]
+    ]
+    return spec["minMember"], spec["minResources"], sub_groups
+
+
+def test_only_pods_that_need_each_other_form_a_gang(stack):
+    gpus = {"resources": {"limits": {"nvidia.com/gpu": 4}}, "replicas": 3}
+    models = stack.create_ready(
+        booster("lone", worker(**gpus), schedulerName="volcano"),
+        booster("spans", worker(pods=2, **gpus)),
+        disaggregated("split", gpus, gpus),
+        serving("own", with_cpu(role(replicas=3), "1"), schedulerName="volcano"),
+        serving(
+            "all",
+            with_cpu(role(replicas=3), "1"),
+            schedulerName="volcano",
+            group={"gangPolicy": {}},
+        ),
+    )
+    assert [minimums(pod_group(stack, f"{model.serving.name}-0")) for model in models] == [
+        (1, {"nvidia.com/gpu": "4"}, [(1, 1)]),
+        (2, {"nvidia.com/gpu": "8"}, [(2, 1)]),
+        (2, {"nvidia.com/gpu": "8"}, [(1, 1), (1, 1)]),
+        (1, {"cpu": "1"}, [(1, 1)]),
+        (3, {"cpu": "3"}, [(1, 3)]),
+    ]
+
+
+def test_a_model_that_names_no_scheduler_gets_volcano_only_if_it_needs_it(stack):
+    queued = booster("needs-queue")
+    queued["metadata"]["annotations"] = {labels.QUEUE_NAME: "research"}
+    topology = {"networkTopology": {"groupPolicy": {"highestTierAllowed": 1}}}
+    cases = [
+        (booster("needs-none", worker(replicas=2), replicas=2), "default-scheduler"),
+        (without_scheduler(serving("needs-nothing", role(replicas=2))), "default-scheduler"),
+        (booster("needs-peer", worker(pods=2)), "volcano"),
+        (without_scheduler(serving("needs-roles", role(), role("decode"))), "volcano"),
+        (without_scheduler(serving("needs-topology", group=topology)), "volcano"),
+        (queued, "volcano"),
+        (booster("needs-own", worker(podTemplate={"spec": {"schedulerName": "own"}})), "own"),
+    ]
+    models = stack.create_ready(*(manifest for manifest, _ in cases))
+    assert [m.wait_pod()["spec"]["schedulerName"] for m in models] == [name for _, name in cases]
+
+    # An edit that calls for a gang brings Volcano, and no edit takes it away again.
+    models[0].set("backend/workers/0/pods", 2)
+    models[1].set("template/roles/0", role(workers=1))
+    for model in models[:2]:
+        assert model.wait_pod("0-leader-0-1")["spec"]["schedulerName"] == "volcano"
+    before = models[2].wait_pod()
+    models[2].set("backend/workers/0/pods", 1)
+    assert models[2].wait_pod(replacing=before)["spec"]["schedulerName"] == "volcano"
+
+
+@pytest.mark.parametrize("field", ["annotations", "labels"])
+def test_a_booster_names_its_queue(stack, field):
+    def queue_is(name):
+        return lambda found: found["spec"].get("queue", "default") == name
+
+    named = {"metadata": {field: {labels.QUEUE_NAME: "research"}}}
+    model, in_template = stack.create_ready(
+        booster(f"own-{field}"), booster(f"pod-{field}", worker(podTemplate=named))
+    )
+    pod_group(stack, f"{in_template.serving.name}-0", queue_is("research"))
+    pods = uids(model.pods())
+    model.patch(named)
+    pod_group(stack, f"{model.serving.name}-0", queue_is("research"))
+    model.patch({"metadata": {field: {labels.QUEUE_NAME: None}}})
+    pod_group(stack, f"{model.serving.name}-0", queue_is("default"))
+    model.serving.patch({"metadata": {"annotations": {labels.QUEUE_NAME: "on-the-child"}}})
+    stack.settle()
+    pod_group(stack, f"{model.serving.name}-0", queue_is("on-the-child"))
+    assert uids(model.pods()) == pods
+
+
+def reserves(amounts):
+    return lambda found: found["spec"].get("minResources", {}) == amounts
+
+
+def test_a_group_whose_pods_are_refused_reserves_nothing(stack):
+    leader = with_cpu(role(recording="manual"), "16")
+    leader["entryTemplate"]["spec"]["priorityClassName"] = "late"
+    model = stack.create(serving("refused", leader, schedulerName="volcano"))
+    model.wait_reason("PodCreationFailed")
+    stack.restart(stack.services.serving)
+    stack.settle()
+    empty = pod_group(stack, "refused-0", reserves({}))
+    classes = "/apis/scheduling.k8s.io/v1/priorityclasses"
+    stack.cluster.request("POST", classes, {"metadata": {"name": "late"}, "value": 1})
+    # A new one, as Volcano does not check again a group that it has admitted.
+    assert uid(pod_group(stack, "refused-0", reserves({"cpu": "16"}))) != uid(empty)
+    stack.play(model.wait_pod(), "healthy")
+    model.wait_ready()
+
+
+def test_a_gang_that_a_quota_cuts_short_reserves_nothing(stack):
+    stack.settle()
+    with stack.quota({"pods": len(stack.list(kinds.POD)) + 1}):
+        model = stack.create(
+            serving("cut", with_cpu(role(workers=2), "4"), schedulerName="volcano")
+        )
+        model.wait_reason("PodCreationFailed")
+        pod_group(stack, "cut-0", reserves({}))
+    model.wait_ready()
+    pod_group(stack, "cut-0", reserves({"cpu": "4"}))
+
+
+def test_a_replacement_is_admitted_for_its_own_requests_alone(stack):
+    roles = with_cpu(role("a", "manual"), "1"), with_cpu(role("b", "manual"), "2")
+    model = stack.create(serving("partly", *roles, schedulerName="volcano"))
+    pods = model.wait_pods(2)
+    stack.play(pods["0-a-0-0"], "still-loading")
+    stack.play(pods["0-b-0-0"], "insufficient-gpu")
+    pod_group(stack, "partly-0", reserves({"cpu": "2"}))
+    stack.play(pods["0-b-0-0"], "healthy")
+    pod_group(stack, "partly-0", reserves({"cpu": "3"}))
+
+
+def test_running_pods_join_the_gang_of_a_model_that_is_switched_to_volcano(stack):
+    (model,) = stack.create_ready(serving("switched", role(workers=1), recoveryPolicy="None"))
+    before = model.pods()
+    model.set("schedulerName", "volcano")
+    wanted = pod_group(stack, "switched-0")["spec"]["minMember"]
+    stack.delete_pod(before["0-leader-0-1"])
+    assert (
+        model.wait_pod("0-leader-0-1", replacing=before["0-leader-0-1"])["spec"]["schedulerName"]
+        == "volcano"
+    )
+
+    def members(pods):
+        return [
+            p
+            for p in pods.values()
+            if p["metadata"]["annotations"].get(labels.POD_GROUP) == "switched-0"
+        ]
+
+    pods = model.wait_pods(lambda pods: len(members(pods)) == wanted, "a whole gang")
+    assert uid(pods["0-leader-0-0"]) == uid(before["0-leader-0-0"])
+
+
 def test_the_crd_may_go_and_come_at_run_time(stack, source):
-    chose_volcano = stack.create(booster("early", worker()))
+    chose_volcano = stack.create(booster("early", worker(pods=2)))
     chose_volcano.wait_ready()
     stack.cluster.request("DELETE", CRD.path("", kinds.POD_GROUP.crd_name))
     wait_until(
@@ -148,7 +296,7 @@ def test_the_crd_may_go_and_come_at_run_time(stack, source):
     running = uids(chose_volcano.pods())
 
     manifest = serving("absent", role(recording="manual"), schedulerName="volcano")
-    unnamed = serving("unnamed")
+    unnamed = serving("unnamed", role(workers=1))
     del unnamed["spec"]["schedulerName"]
     (picked_before,) = stack.create_ready(unnamed)
     model, rescued = (

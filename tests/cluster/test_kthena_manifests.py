@@ -31,7 +31,7 @@ def plane(programs, tmp_path_factory):
 def early(stack):
     """A model from before the router's and Volcano's CRDs, which are then installed."""
     theirs = upstream_crds("networking", "scheduling")
-    model = stack.create(booster("early"))
+    model = stack.create(booster("early", worker(pods=2)))
     model.wait_ready()
     stack.plane.install(theirs)
     wait_until(lambda: stack.get(kinds.MODEL_ROUTE, "early"), "the first ModelRoute")
@@ -87,9 +87,9 @@ def test_children_for_the_router_come_when_its_crds_do(stack, early):
 def test_the_scheduler_is_picked_once(stack, early):
     stack.restart(stack.services.booster)
     early.set("backend/replicas", 2)
-    early.wait_pods(2)
+    early.wait_pods(4)
     assert early.serving.get()["spec"]["schedulerName"] == "default-scheduler"
-    late = stack.create(booster("late"))
+    late = stack.create(booster("late", worker(pods=2)))
     assert late.wait_pod()["spec"]["schedulerName"] == "volcano"
 
 

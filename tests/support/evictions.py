@@ -35,3 +35,15 @@ def wait_allowed(model, count):
         return current and status["disruptionsAllowed"] == count and budget
 
     return wait_until(counted, f"a budget that allows {count}")
+
+
+def started(stack, manifest, pods):
+    model = stack.create(manifest)
+    for pod in model.wait_pods(pods).values():
+        stack.play(pod, "healthy")
+    model.wait_ready()
+    return model
+
+
+def evictable(model, slots):
+    return [slot for slot in slots if evict(model, slot, dry_run=True)]

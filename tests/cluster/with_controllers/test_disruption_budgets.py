@@ -5,7 +5,7 @@ import pytest
 from plainserve.api import kinds, labels
 from plainserve_cli.local_cluster.processes import wait_until
 from tests.support.crashes import Account
-from tests.support.evictions import budget_of, evict, wait_allowed
+from tests.support.evictions import budget_of, evict, evictable, started, wait_allowed
 from tests.support.manifests import booster, disaggregated, role, serving, worker
 from tests.support.models import uid, uids
 
@@ -18,20 +18,8 @@ SHAPES = {
 }
 
 
-def started(stack, manifest, pods):
-    model = stack.create(manifest)
-    for pod in model.wait_pods(pods).values():
-        stack.play(pod, "healthy")
-    model.wait_ready()
-    return model
-
-
 def in_group(pods, group):
     return [slot for slot in pods if slot.startswith(f"{group}-")]
-
-
-def evictable(model, slots):
-    return [slot for slot in slots if evict(model, slot, dry_run=True)]
 
 
 @pytest.mark.parametrize("shape", SHAPES)

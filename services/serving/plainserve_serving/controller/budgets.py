@@ -5,22 +5,30 @@ or even listed, as under the first release's RBAC.
 """
 
 import asyncio
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from plainserve.api import kinds
+from plainserve.api import kinds, labels
 from plainserve.api.meta import Json, Key, Object, ObjectWithSpec, adoption, utc_now
 from plainserve.kube.client import Client
 from plainserve.kube.controller import Controller
+from plainserve.kube.events import EventRecorder
 from plainserve.kube.informer import Informer
 from plainserve.kube.repeats import RepeatLimiter
 from plainserve_serving.controller.caches import Caches
-from plainserve_serving.planner import budget
+from plainserve_serving.planner import budget, write_offs
 from plainserve_serving.planner.context import PlanInput
 from plainserve_serving.planner.layout import Layout
+from plainserve_serving.planner.write_offs import WriteOffs
 
 _KIND = kinds.DISRUPTION_BUDGET
 # Working a budget out takes a look at every group, so a large model's pod events are gathered.
 _SECONDS_PER_GROUP = 0.002
+_BLOCKED = (
+    "A drain would take the model down, as the replicas that could stand in have failed. "
+    "Evictions are refused until one of those serves. To allow them, set "
+    "disruptionBudget.maxUnavailable to 100%."
+)
 
 
 @dataclass(slots=True)
@@ -28,6 +36,7 @@ class _Model:
     serving: Object
     layout: Layout
     context: PlanInput
+    written_off: WriteOffs | None = None
     wanted: Json | None = None
     """As of the last write."""
     stored_as: object = None
@@ -39,15 +48,21 @@ def _users_namespace(stored: Object) -> Key | None:
     return None if budget.is_ours(stored) else (stored.namespace, "")
 
 
+def _record(stored: Object | None) -> str | None:
+    return stored.metadata.annotations.get(labels.WRITTEN_OFF) if stored else None
+
+
 def _fingerprint(stored: ObjectWithSpec | None) -> object:
-    return stored and (stored.uid, stored.raw_spec, stored.controller)
+    return stored and (stored.uid, stored.raw_spec, stored.controller, _record(stored))
 
 
 class BudgetKeeper:
     """One for each term as the leader."""
 
-    def __init__(self, client: Client, caches: Caches, namespace: str) -> None:
-        self._client, self._caches = client, caches
+    def __init__(
+        self, client: Client, caches: Caches, namespace: str, events: EventRecorder | None = None
+    ) -> None:
+        self._client, self._caches, self._events = client, caches, events
         self._informer = Informer(client, _KIND, namespace=namespace, parent_of=_users_namespace)
         self._informer.store.on_change(self._on_budget)
         self._controller = Controller("budgets")
@@ -58,7 +73,7 @@ class BudgetKeeper:
         model = self._models.setdefault(serving.key, _Model(serving, layout, context))
         model.serving, model.layout, model.context = serving, layout, context
         stored = self._informer.store.get((serving.namespace, budget.budget_name(serving.name)))
-        if stored or context.spec.groups.count > context.spec.most_disrupted:
+        if stored or budget.needs_budget(context.spec):
             self._controller.add(serving.key, len(layout.groups) * _SECONDS_PER_GROUP)
 
     def forget(self, key: Key) -> None:
@@ -87,16 +102,13 @@ class BudgetKeeper:
         if model is None:
             return None
         store, (namespace, name) = self._informer.store, key
-        wanted = budget.wanted_budget(model.serving, model.layout, model.context)
-        if wanted and not pods:
-            return None  # nothing shows whether a user's budget is meant for this model
         stored = store.get((namespace, budget.budget_name(name)))
         if stored and not (stored.is_controlled_by(model.serving.uid) or _is_orphan(stored)):
             return None
-        # Kubernetes refuses to evict a pod that two budgets cover.
-        users = store.children((namespace, ""))
-        if wanted and any(budget.selects_any(u.decode_spec().get("selector"), pods) for u in users):
-            wanted = None
+        planned = _plan(model, stored, store.children((namespace, "")))
+        wanted = planned.manifest if planned else None
+        if wanted and not pods:
+            return None  # nothing shows whether a user's budget is meant for this model
         if _is_right(model, wanted, stored):
             return None
         now = utc_now()
@@ -108,6 +120,13 @@ class BudgetKeeper:
             return ((model.repeats.next_look(now) or now) - now).total_seconds()
         model.repeats.record(None, now)
         model.stored_as = _fingerprint(await self._write(model.serving, wanted, stored))
+        if (
+            self._events
+            and planned
+            and planned.holds_the_last
+            and _has_news(planned.manifest, stored)
+        ):
+            self._events.normal(model.serving, "DrainsBlocked", _BLOCKED)
         return None
 
     async def _write(
@@ -124,11 +143,27 @@ class BudgetKeeper:
         else:
             (reference,) = wanted["metadata"]["ownerReferences"]
             metadata = {} if stored.controller else adoption(stored, reference)
+            metadata |= {"annotations": wanted["metadata"]["annotations"]}
             spec = budget.spec_patch(stored.decode_spec(), wanted["spec"])
             written = await client.patch(_KIND, stored, {"metadata": metadata, "spec": spec})
         if written:
             self._informer.store.remember_write(written)
         return written
+
+
+def _plan(
+    model: _Model, stored: Object | None, users: Iterable[ObjectWithSpec]
+) -> budget.Budget | None:
+    layout, context = model.layout, model.context
+    before = model.written_off or write_offs.restore(_record(stored), layout)
+    model.written_off = write_offs.follow(before, layout, context)
+    # No selector matches no pod, and an empty one matches all.
+    selectors = [s for user in users if (s := user.decode_spec().get("selector")) is not None]
+    return budget.wanted_budget(model.serving, layout, context, model.written_off, selectors)
+
+
+def _has_news(wanted: Json, stored: Object | None) -> bool:
+    return bool(wanted["metadata"]["annotations"][labels.WRITTEN_OFF] != _record(stored))
 
 
 def _is_orphan(stored: Object) -> bool:
@@ -139,4 +174,5 @@ def _is_right(model: _Model, wanted: Json | None, stored: ObjectWithSpec | None)
     if wanted is None or stored is None:
         return wanted is None and stored is None
     as_written = (wanted, _fingerprint(stored)) == (model.wanted, model.stored_as)
-    return as_written or (stored.controller is not None and stored.decode_spec() == wanted["spec"])
+    same = stored.decode_spec() == wanted["spec"] and not _has_news(wanted, stored)
+    return as_written or (stored.controller is not None and same)

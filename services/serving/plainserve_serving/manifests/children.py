@@ -80,8 +80,8 @@ def pod(
     own_labels = pod_labels(owner, slot, order.revision, role.hash)
     own_labels |= {labels.SCALE_TARGET: "true"} if order.scale_target else {}
     metadata = child_metadata(owner, names.pod_name(owner.name, slot), own_labels)
-    metadata["labels"] = _unreserved(template, "labels") | metadata["labels"]
-    metadata["annotations"] = _unreserved(template, "annotations")
+    metadata["labels"] = unreserved(template, "labels") | metadata["labels"]
+    metadata["annotations"] = unreserved(template, "annotations")
     entry = names.pod_name(owner.name, slot._replace(position=0))
     variables = {
         "GROUP_SIZE": str(role.size),
@@ -114,7 +114,7 @@ def is_kthenas(pod: Object) -> bool:
     return not is_ours(pod) and any(key in pod.metadata.labels for key in _VERSIONS)
 
 
-def _unreserved(template: Json, field: str) -> Json:
+def unreserved(template: Json, field: str) -> Json:
     values = template.get("metadata", {}).get(field, {})
     return {key: value for key, value in values.items() if key not in _RESERVED}
 

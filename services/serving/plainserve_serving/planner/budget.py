@@ -4,18 +4,53 @@ It asks for every pod of the groups that it covers, less one for each group that
 the first eviction from a group spends that group's share, whichever pod it takes. A group that is
 down is then left out of the selector: its other pods are free to go, and cost nothing more. While
 serving is away, such a group stays left out and its share stays spent.
+
+In a model of one group, role replicas take the place of groups.
 """
 
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from plainserve.api import kinds, labels, names
 from plainserve.api.meta import Json, Object
+from plainserve.api.names import Slot
 from plainserve_serving.manifests.children import child_metadata
+from plainserve_serving.planner import coverage
 from plainserve_serving.planner.context import PlanInput
-from plainserve_serving.planner.layout import Layout
+from plainserve_serving.planner.layout import Group, Layout, Replica
+from plainserve_serving.planner.write_offs import WriteOffs
+from plainserve_serving.spec import Spec
 
 # This bounds the selector. Further groups that are down stay in it, which only allows less.
 _MOST_LEFT_OUT = 100
+
+
+class Budget(NamedTuple):
+    """The budget that a model is to have."""
+
+    manifest: Json
+    holds_the_last: bool
+    """It allows no eviction, as all that could stand in for what serves is written off."""
+
+
+class _Unit(NamedTuple):
+    """What a drain takes at a time: a group, or a role replica."""
+
+    name: str
+    """The value of the label that tells it from the others."""
+    replicas: dict[Slot, Replica]
+    serving: bool
+
+
+class _Scope(NamedTuple):
+    """The units that a budget is about, and how many of them must stay."""
+
+    key: str
+    units: list[_Unit]
+    needed: int
+    holds_the_last: bool
+    expressions: list[Json]
 
 
 def budget_name(serving_name: str) -> str:
@@ -33,32 +68,115 @@ def is_ours(budget: Object) -> bool:
     return budget.name == budget_name(budget.metadata.labels.get(labels.SERVING_NAME, ""))
 
 
-def wanted_budget(owner: Object, layout: Layout, context: PlanInput) -> Json | None:
-    """None where all groups may be down at once."""
-    needed = context.spec.groups.count - context.spec.most_disrupted
-    groups = layout.members()
-    sizes = {g.ordinal: sum(replica.size for replica in g.replicas.values()) for g in groups}
-    if needed <= 0 or not any(sizes.values()):
+def needs_budget(spec: Spec) -> bool:
+    """Not where all may be down at once, nor where a budget would block every drain."""
+    if spec.groups.count != 1:
+        return spec.groups.count > spec.most_disrupted
+    turned_off = spec.settings.get("disruptionBudget", {}).get("maxUnavailable") == "100%"
+    return not turned_off and any(role.count > 1 for role in spec.roles.values())
+
+
+def wanted_budget(
+    owner: Object,
+    layout: Layout,
+    context: PlanInput,
+    write_offs: WriteOffs,
+    user_selectors: Sequence[Json],
+) -> Budget | None:
+    """None where there is nothing for us to protect."""
+    groups, written_off = layout.members(), write_offs.slots
+    if not (groups and needs_budget(context.spec)):
         return None
-    # A group of one pod has no other pods to let go, so its model's budget never has to change.
-    down = [g.ordinal for g in groups if sizes[g.ordinal] > 1 and not context.group_unit(g).serving]
-    left_out = [names.group_name(owner.name, ordinal) for ordinal in down[:_MOST_LEFT_OUT]]
-    for ordinal in down[:_MOST_LEFT_OUT]:
-        del sizes[ordinal]
+    scope_of = _by_group if context.spec.groups.count > 1 else _by_replica
+    scope = scope_of(owner, groups, context, written_off)
+    theirs = coverage.exclude(owner, layout, context, user_selectors)
+    left_out: list[str] = []
+    least, covers_any = scope.needed, False
+    for unit in scope.units:
+        sizes = {entry: range(replica.size) for entry, replica in unit.replicas.items()}
+        slots = [entry._replace(position=n) for entry, size in sizes.items() for n in size]
+        ours = [slot for slot in slots if slot not in theirs.slots]
+        covers_any |= bool(ours)
+        if not ours:
+            least -= unit.serving
+        # A unit of one pod has no other pods to let go, so the budget need not change for it.
+        elif len(slots) > 1 and not unit.serving and len(left_out) < _MOST_LEFT_OUT:
+            left_out.append(unit.name)
+        else:
+            least += max(sum(_is_expected(slot, unit, written_off) for slot in ours) - 1, 0)
+    if not covers_any:
+        return None
     # Users put the model's label on pods of their own too, but not that of a group.
-    by_group: Json = {"operator": "NotIn", "values": left_out}
-    expressions = [{"operator": "Exists"}, *([by_group] if left_out else [])]
-    return kinds.DISRUPTION_BUDGET.manifest(
-        child_metadata(owner, budget_name(owner.name), {}),
+    expressions = [{"key": labels.GROUP_NAME, "operator": "Exists"}, *scope.expressions]
+    expressions += [{"key": scope.key, "operator": "NotIn", "values": left_out}] if left_out else []
+    metadata = child_metadata(owner, budget_name(owner.name), {})
+    manifest = kinds.DISRUPTION_BUDGET.manifest(
+        metadata | {"annotations": {labels.WRITTEN_OFF: write_offs.encode()}},
         spec={
-            "minAvailable": needed + sum(max(size - 1, 0) for size in sizes.values()),
+            "minAvailable": max(least, 0),
             "selector": {
                 "matchLabels": {labels.SERVING_NAME: owner.name},
-                "matchExpressions": [{"key": labels.GROUP_NAME} | e for e in expressions],
+                "matchExpressions": expressions + theirs.expressions,
             },
             "unhealthyPodEvictionPolicy": "AlwaysAllow",
         },
     )
+    return Budget(manifest, scope.holds_the_last)
+
+
+def _by_group(
+    owner: Object, groups: list[Group], context: PlanInput, written_off: Collection[Slot]
+) -> _Scope:
+    units, count = [], context.spec.groups.count
+    for group in groups:
+        replicas, name = _replicas(group), names.group_name(owner.name, group.ordinal)
+        units.append(_Unit(name, replicas, context.group_unit(group).serving))
+    # Surge groups are no part of the count, so neither is their loss.
+    left = min(count, max(count, len(units)) - sum(_is_lost(unit, written_off) for unit in units))
+    needed = max(left - context.spec.most_disrupted, 1)
+    holds_the_last = left == 1 and any(unit.serving for unit in units)
+    return _Scope(labels.GROUP_NAME, units, needed, holds_the_last, [])
+
+
+def _by_replica(
+    owner: Object, groups: list[Group], context: PlanInput, written_off: Collection[Slot]
+) -> _Scope:
+    """A role's only replica is left out: no wait would ever free it."""
+    # In a surge there are two, and one of them must serve.
+    group = next((group for group in groups if context.group_unit(group).serving), groups[0])
+    roles = sorted(role for role, count in context.wanted_roles(group).items() if count > 1)
+    replicas = {entry: r for entry, r in _replicas(group).items() if entry.role in roles}
+    units = [
+        _Unit(names.role_id(entry.role, entry.replica), {entry: replica}, replica.ready)
+        for entry, replica in replicas.items()
+    ]
+    left = Counter(entry.role for entry in replicas if entry not in written_off)
+    is_last = 1 in left.values()
+    name = names.group_name(owner.name, group.ordinal)
+    expressions = [
+        {"key": labels.GROUP_NAME, "operator": "In", "values": [name]},
+        {"key": labels.ROLE, "operator": "In", "values": roles},
+    ]
+    needed = max(left.total() - (0 if is_last else 1), 1)
+    holds_the_last = is_last and context.group_unit(group).serving
+    return _Scope(labels.ROLE_ID, units, needed, holds_the_last, expressions)
+
+
+def _replicas(group: Group) -> dict[Slot, Replica]:
+    return {Slot(group.ordinal, *key, 0): group.replicas[key] for key in sorted(group.replicas)}
+
+
+def _is_lost(unit: _Unit, written_off: Collection[Slot]) -> bool:
+    """All the replicas of one of its roles are written off."""
+    left = {entry.role for entry in unit.replicas if entry not in written_off}
+    return any(entry.role not in left for entry in unit.replicas)
+
+
+def _is_expected(slot: Slot, unit: _Unit, written_off: Collection[Slot]) -> bool:
+    """Kubernetes counts a ready pod as healthy, also in a replica that is written off."""
+    entry = slot._replace(position=0)
+    pod = unit.replicas[entry].pods.get(slot.position)
+    return entry not in written_off or (pod is not None and pod.ready)
 
 
 def spec_patch(have: Json, want: Json) -> Json:
@@ -67,18 +185,3 @@ def spec_patch(have: Json, want: Json) -> Json:
         field: spec_patch(have.get(field) or {}, value) if isinstance(value, dict) else value
         for field, value in want.items()
     }
-
-
-def selects_any(selector: Json | None, pods: Collection[Object]) -> bool:
-    """In a PodDisruptionBudget, no selector matches no pod, and an empty one matches all."""
-    return selector is not None and any(_matches(selector, pod.metadata.labels) for pod in pods)
-
-
-def _matches(selector: Json, own: Mapping[str, str]) -> bool:
-    def holds(expression: Json) -> bool:
-        key, operator = expression["key"], expression["operator"]
-        found = own.get(key) in expression["values"] if operator.endswith("In") else key in own
-        return found == (operator in ("In", "Exists"))
-
-    wanted = selector.get("matchLabels", {})
-    return wanted.items() <= own.items() and all(map(holds, selector.get("matchExpressions", ())))
