@@ -35,12 +35,13 @@ def engine(answers, backend_type="vLLM"):
             for name, count in zip(GAUGES[backend_type], counts, strict=False):
                 self.wfile.write(f"# TYPE {name} gauge\n{name} {count}\n".encode())
             self.wfile.write(b"vllm:num_requests_waiting_by_reason 7.0\n")
+            self.wfile.write(f"vllm:prompt_tokens_total {server.asked * server.pace}\n".encode())
 
         def log_message(self, *_):
             pass
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.asked = 0
+        server.asked, server.pace = 0, 0
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -76,18 +77,33 @@ def ends_quietly(hook):
     return (hook.communicate(timeout=60)[1], hook.returncode) == ("", 0)
 
 
-@pytest.mark.parametrize(
-    ("backend_type", "template"),
-    [
-        *((name, "entryTemplate") for name in GAUGES),
-        *(("vLLM", "workerTemplate"),),
-    ],
-)
-def test_it_waits_for_the_last_request(drain, backend_type, template):
+@pytest.mark.parametrize("backend_type", GAUGES)
+def test_it_waits_for_the_last_request(drain, backend_type):
     answers = [(2.0, 1.0), (10, 0), (0.0, 3.0), (0, 0), (1.0, 0.0), (0.0, 0.0), (0, 0), (9, 9)]
     with engine(answers, backend_type) as server:
-        assert ends_quietly(drain(server.server_port, backend_type, template))
+        assert ends_quietly(drain(server.server_port, backend_type))
     assert answers == [(9, 9)]
+
+
+def test_it_waits_for_a_client_to_leave_its_connection(drain):
+    with engine([(0, 0)]) as server:
+        server.pace = 1  # requests that are too short for the gauges
+        with socket.create_connection(server.server_address):
+            hook = drain(server.server_port)
+            wait_until(lambda: server.asked > 15 or hook.poll() is not None, "the hook to ask")
+            assert hook.poll() is None
+        assert ends_quietly(hook)
+    assert server.asked < 60
+
+
+@pytest.mark.parametrize(("pace", "looks"), [(0, 12), (1, 60)])
+def test_a_connection_holds_the_pod_only_so_long_and_its_workers_longer(drain, pace, looks):
+    with engine([(0, 0)]) as server, socket.create_connection(server.server_address):
+        server.pace = pace
+        assert ends_quietly(drain(server.server_port))
+        assert server.asked == looks
+        assert ends_quietly(drain(server.server_port, template="workerTemplate"))
+        assert server.asked > 2 * looks + 5
 
 
 @pytest.mark.parametrize("template", ["entryTemplate", "workerTemplate"])

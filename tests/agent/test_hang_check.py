@@ -1,6 +1,6 @@
 """The hang check, as the booster generates it, against a stand-in for an engine's HTTP server.
 
-Here it has no container to kill; tests/e2e/test_hangs.py has that.
+Here it has no container to kill; tests/e2e/test_waits_and_hangs.py has that.
 """
 
 import contextlib
@@ -17,8 +17,9 @@ import pytest
 
 from plainserve_cli.local_cluster.processes import free_port
 from plainserve_extractor.evidence.logs import diagnose
-from tests.support.conversion import roles
+from tests.support.conversion import command_line, roles
 from tests.support.manifests import booster, disaggregated, worker
+from tests.support.spec_cases import ONE_GPU, engine_with
 
 SECONDS, BUSY_SECONDS = 90, 180
 METRICS = {
@@ -39,19 +40,38 @@ def metrics(requests, steps, backend_type="vLLM"):
     )
 
 
+def never(path, request):
+    return None
+
+
+def only(kind, otherwise):
+    return lambda path, request: 200 if path == f"/v1/{kind}" else otherwise
+
+
 @contextlib.contextmanager
-def engine(answers, self_test="Not Found", complete=lambda _: "Not Found"):
+def engine(answers, self_test="Not Found", complete=never, key=None):
+    """`complete` gives the status for a request, or None to leave it unanswered."""
+
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(complete(request).encode())
+            if not self.is_refused() and (status := complete(self.path, request)):
+                self.send_response(status)
+                self.end_headers()
 
         def do_GET(self):
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write((next(answers) if self.path == "/metrics" else self_test).encode())
+            if not self.is_refused():
+                body = next(answers) if self.path == "/metrics" else self_test
+                with contextlib.suppress(ConnectionError):
+                    self.send_response(200)
+                    self.end_headers()
+                    self.wfile.write(body.encode())
+
+        def is_refused(self):
+            refused = key and self.headers["Authorization"] != f"Bearer {key}"
+            if refused:
+                self.send_error(401)
+            return refused
 
         def log_message(self, *_):
             pass
@@ -76,23 +96,20 @@ def check(tmp_path):
     shutil.copyfile("/proc/self/cgroup", tmp_path / "cgroup")
     (tmp_path / "stat").write_text(f"7 (an engine) S{' 0' * 13}\n")
 
-    def run(port, backend_type="vLLM", clients=("curl",), seconds=SECONDS, **fields):
+    def run(port, backend_type="vLLM", clients=("curl",), seconds=SECONDS, env=(), **fields):
         found = {name: shutil.which(name) for name in ("sh", "grep", "cat", "tee", *clients)}
         for name, program in (
             found | ({"python3": sys.executable} if "python3" in found else {})
         ).items():
             (tmp_path / name).symlink_to(program)
         engines = worker(config={"port": port}, **fields)
-        hook = container(booster("m", engines, type=backend_type, hangTimeoutSeconds=20))[
-            "lifecycle"
-        ]
-        # The hook ends in the check's command, which a probe has only in escaped form.
-        shell, flag, script, *arguments = hook["preStop"]["exec"]["command"][10:]
+        made = container(booster("m", engines, type=backend_type, hangTimeoutSeconds=20))
+        shell, flag, script, *arguments = command_line(made["livenessProbe"]["exec"], {})
         script = script.replace("in /proc/[0-9]*;", f"in {tmp_path};")
         script = script.replace("/proc/uptime", str(clock))
         command = [shell, flag, script, *arguments[:-3], str(seconds), str(BUSY_SECONDS), message]
         ended = subprocess.run(
-            command, env={"PATH": str(tmp_path)}, capture_output=True, timeout=60, check=False
+            command, env=dict(env, PATH=str(tmp_path)), capture_output=True, timeout=60, check=False
         )
         verdict = message.read_text() if message.exists() else ""
         assert (ended.returncode, ended.stderr) == (bool(verdict), b"")
@@ -138,17 +155,81 @@ def test_these_are_no_hangs(check, answers, self_test):
 
 
 @pytest.mark.parametrize("client", ["curl", "python3"])
-def test_gauges_that_are_stale_after_aborted_requests_are_no_hang(check, client):
-    requests = []
-    steps = (len(requests) for _ in itertools.count())
-    with engine(metrics(3, steps), complete=lambda request: requests.append(request) or "") as port:
+@pytest.mark.parametrize(
+    "complete",
+    [
+        pytest.param(only("completions", 404), id="generates"),
+        pytest.param(only("embeddings", 400), id="embeds"),
+        pytest.param(only("rerank", 500), id="reranks"),
+        pytest.param(only("audio/transcriptions", 404), id="is of another kind"),
+        pytest.param(lambda *_: 401, id="needs a key that is not known"),
+        pytest.param(lambda *_: 503, id="sheds load"),
+    ],
+)
+def test_gauges_that_are_stale_after_aborted_requests_are_no_hang(check, client, complete):
+    with engine(metrics(1, itertools.repeat(41)), complete=complete) as port:
         assert check(port, clients=[client]) == ""
+
+
+def test_the_checks_own_request_is_for_one_token(check):
+    requests = []
+    with engine(
+        metrics(1, itertools.repeat(41)), complete=lambda _, r: requests.append(r) or 200
+    ) as port:
+        check(port)
     assert [request["max_tokens"] for request in requests] == [1]
 
 
-def test_gauges_are_not_trusted_where_a_request_needs_a_key(check):
-    with engine(metrics(3, itertools.repeat(41)), complete=lambda _: "Unauthorized") as port:
-        assert check(port) == ""
+def test_an_embedding_engine_that_leaves_its_own_kind_unanswered_is_hung(check):
+    def complete(path, _):
+        return None if path == "/v1/embeddings" else 404
+
+    with engine(metrics(1, itertools.repeat(41)), complete=complete) as port:
+        assert "has made no progress" in check(port)
+
+
+def slow(answers, seconds):
+    """Unlike a generator, it can be read by several threads at once."""
+    return iter(lambda: threading.Event().wait(seconds) or next(answers), None)
+
+
+@pytest.mark.parametrize("status", [200, 404])
+def test_slow_metrics_are_no_hang_while_requests_are_answered(check, status):
+    with engine(slow(itertools.repeat(""), 30), complete=lambda *_: status) as port:
+        assert check(port, seconds=3) == ""
+
+
+def test_slow_metrics_of_an_engine_with_a_long_queue_get_more_time(check):
+    with engine(slow(itertools.repeat(next(metrics(500, [1]))), 3.2)) as port:
+        assert check(port, seconds=11) == ""
+
+
+@pytest.mark.parametrize(("status", "is_hung"), [(500, True), (200, False), (404, False)])
+def test_a_failing_trial_step_counts_if_requests_fail_too(check, status, is_hung):
+    failed = '{"reason": "probe_failed"}'
+    with engine(metrics(0, itertools.repeat(41)), failed, lambda *_: status) as port:
+        assert ("its own health check" in check(port)) == is_hung
+
+
+@pytest.mark.parametrize("client", ["curl", "python3"])
+@pytest.mark.parametrize("env", [{"PLAINSERVE_API_KEY": "a b"}, {"LLAMA_API_KEY": "a b,c"}])
+def test_a_hang_is_seen_behind_an_api_key(check, client, env):
+    with engine(metrics(1, itertools.repeat(41), "LlamaCpp"), key="a b") as port:
+        assert "has made no progress" in check(port, "LlamaCpp", clients=[client], env=env)
+
+
+@pytest.mark.parametrize(
+    ("fields", "seconds"),
+    [
+        ({}, "1800"),
+        ({"resources": {"claims": [{"name": "gpu"}]}}, "360"),
+        ({"podTemplate": engine_with(resources=ONE_GPU)}, "360"),
+    ],
+)
+def test_a_claimed_gpu_counts_as_a_device(fields, seconds):
+    claims = {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]}
+    manifest = booster("m", worker(**{"podTemplate": {"spec": claims}} | fields))
+    assert container(manifest)["livenessProbe"]["exec"]["command"][-2] == seconds
 
 
 def test_an_engine_that_has_closed_its_port_and_lives_on_is_hung(check):

@@ -13,6 +13,7 @@ from tests.support.manifests import booster, disaggregated, worker
 from tests.support.spec_cases import ONE_GPU, one, transfer
 
 AWKWARD = "a b; touch ran $(HOME) '\""
+ESCAPED = AWKWARD.replace("$", "$$")
 # Python loads this at start, so that the scripts' pauses take no time.
 NO_PAUSES = "import time\ntime.sleep = lambda seconds: None\n"
 
@@ -25,15 +26,15 @@ class Image:
         (root / "bin").mkdir()
         (root / "sitecustomize.py").write_text(NO_PAUSES)
         for name in ("python", "python3"):
-            self._executable(name, f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
+            self.executable(name, f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
 
-    def _executable(self, name, text):
+    def executable(self, name, text):
         (self.root / "bin" / name).write_text(text)
         (self.root / "bin" / name).chmod(0o755)
 
     def program(self, name, *exit_codes):
         """It exits with each of the codes in turn, and then with 0."""
-        self._executable(
+        self.executable(
             name,
             f"#!{sys.executable}\nimport json, sys\n"
             f"calls = open({str(self._calls)!r}, 'a+')\n"
@@ -46,8 +47,9 @@ class Image:
         return [json.loads(line) for line in self._calls.read_text().splitlines()]
 
     def run(self, container, **variables):
-        env = {"PATH": f"{self.root}/bin:/usr/bin:/bin", "PYTHONPATH": str(self.root), **variables}
-        line = command_line(container, env | {"HOME": "/root"})
+        env = {"PATH": f"{self.root}/bin:/usr/bin:/bin", "PYTHONPATH": str(self.root)}
+        env |= {"HOME": str(self.root), **variables}
+        line = command_line(container, env | {"HOME": "/root"}, whole=True)
         return subprocess.run(
             line, cwd=self.root, env=env, capture_output=True, text=True, timeout=30, check=False
         )
@@ -145,6 +147,8 @@ def start_llama_cpp(image, files, **backend):
     [
         (["m.gguf", "m-MMPROJ-F16.gguf", ".cache/old.gguf", "README.md"], {}, "m.gguf"),
         (SPLIT, {}, SPLIT[0]),
+        (["m-Q4.gguf", "mtp-m-Q4.gguf", "imatrix-Q4.gguf"], {"modelFiles": ["*Q4*"]}, "m-Q4.gguf"),
+        (["m-imatrix-Q4.gguf", "mmproj-F16.gguf"], {}, "m-imatrix-Q4.gguf"),
         ([*SPLIT, "m-Q4.gguf"], {"modelFiles": ["*.json", "*Q4*"]}, "m-Q4.gguf"),
         ([*SPLIT, "m-Q4.gguf"], {"modelFiles": ["Q8 0/*2-of*"]}, SPLIT[0]),
         ([*SPLIT, "m-Q4.gguf"], {"config": {"model": "m-Q4.gguf"}}, "m-Q4.gguf"),
@@ -154,6 +158,56 @@ def test_llama_cpp_finds_its_gguf(image, files, backend, chosen):
     folder, result = start_llama_cpp(image, files, **backend)
     assert (result.returncode, result.stderr) == (0, "")
     assert image.calls()[0][:5] == ["llama-server", "--model", str(folder / chosen), "--alias", "m"]
+
+
+PROJECTORS = ["mmproj-F32.gguf", "mmproj-F16.gguf", "other/mmproj-Q8_0.gguf"]
+
+
+@pytest.mark.parametrize(
+    ("files", "backend", "projector"),
+    [
+        (["m-Q8_0.gguf"], {}, None),
+        (["m-Q8_0.gguf", *PROJECTORS], {}, "mmproj-F16.gguf"),
+        (["m.F32.gguf", *PROJECTORS], {}, "mmproj-F32.gguf"),
+        ([*SPLIT, *PROJECTORS], {}, "mmproj-F16.gguf"),
+        ([*SPLIT, *PROJECTORS, "Q8 0/mmproj.gguf"], {}, "Q8 0/mmproj.gguf"),
+        (["m.gguf", *PROJECTORS], {"config": {"mm": "mmproj-F32.gguf"}}, None),
+        (["m.gguf", *PROJECTORS], {"config": {"no-mmproj": True}}, None),
+        (["m.gguf", *PROJECTORS], {"config": {"mmproj-auto": False}}, None),
+        # A folder that is served in place may hold other models, with their projectors.
+        (["m.gguf", "n.gguf", *PROJECTORS], {"config": {"model": "m.gguf"}}, None),
+        (["m.gguf", *PROJECTORS], {"modelFiles": ["m.gguf"]}, None),
+        (["m.gguf", *PROJECTORS], {"modelFiles": ["m.gguf", "*F32*"]}, "mmproj-F32.gguf"),
+    ],
+)
+def test_llama_cpp_gets_the_models_projector(image, files, backend, projector):
+    folder, result = start_llama_cpp(image, files, **backend)
+    assert (result.returncode, result.stderr) == (0, "")
+    (call,) = image.calls()
+    given = call[call.index("--mmproj") + 1] if "--mmproj" in call else None
+    assert given == (projector and str(folder / projector))
+
+
+def test_a_repositorys_projector_is_taken_whatever_the_globs(image):
+    manifest = booster("m", type="LlamaCpp", modelFiles=["*Q4*"])
+    container = roles(manifest)[0]["entryTemplate"]["spec"]["containers"][0]
+    folder = write(image.root / "model", dict.fromkeys(["m-Q4.gguf", *PROJECTORS], b""))
+    in_pod = container["command"][4]
+    container["command"] = [str(folder) if a == in_pod else a for a in container["command"]]
+    image.program("llama-server")
+    image.run(container)
+    assert image.calls()[0][-2:] == ["--mmproj", str(folder / "mmproj-F16.gguf")]
+
+
+@pytest.mark.parametrize(("backend_type", "program"), [("vLLM", "vllm"), ("SGLang", "python3")])
+@pytest.mark.parametrize("is_known", [True, False])
+def test_a_user_that_the_image_does_not_know_gets_a_home(image, backend_type, program, is_known):
+    image.executable(program, '#!/bin/sh\nmkdir -p "$HOME/.cache/vllm" && echo "$HOME $USER"')
+    image.program("id", 0 if is_known else 1)
+    home = str(image.root / "own") if is_known else "/proc"  # not even root can write there
+    container = roles(booster("m", type=backend_type))[0]["entryTemplate"]["spec"]["containers"][0]
+    result = image.run(container, HOME=home, TMPDIR=str(image.root))
+    assert result.stdout.split() == ([home] if is_known else [f"{image.root}/home", "engine"])
 
 
 @pytest.mark.parametrize(
@@ -176,7 +230,7 @@ def test_llama_cpp_says_why_it_has_no_model(image, files, backend, cause, words)
 @pytest.mark.parametrize(("has_it", "pip_exit"), [(True, 0), (False, 0), (False, 1)])
 def test_the_engine_starts_only_once_it_has_its_connector(image, has_it, pip_exit):
     side = transfer("NixlConnector", "kv_both") | {"resources": ONE_GPU}
-    side["config"]["chat-template"] = AWKWARD
+    side["config"]["chat-template"] = ESCAPED
     container = roles(disaggregated("m", side, side))[0]["entryTemplate"]["spec"]["containers"][0]
     write(image.root, {"nixl.py": b""} if has_it else {})
     image.program("pip", pip_exit)
@@ -195,7 +249,7 @@ def test_the_engine_starts_only_once_it_has_its_connector(image, has_it, pip_exi
 
 
 def ray_container(template):
-    config = {"distributed-executor-backend": "ray", "chat-template": AWKWARD}
+    config = {"distributed-executor-backend": "ray", "chat-template": ESCAPED}
     return roles(one(pods=3, config=config))[0][template]["spec"]["containers"][0]
 
 

@@ -52,7 +52,7 @@ VALUES = [
     ({"served-model-name": True}, {"served_model_name": "true"}),
     ({"served-model-name": ["a"]}, {"served_model_name": "a"}),
     ({"api-key": "-a_b"}, {"api_key": "-a_b"}),
-    ({"chat-template": "$(HOME) $$ `id`"}, {"chat_template": "$(HOME) $$ `id`"}),
+    ({"chat-template": "$$(HOME) $$ `id`"}, {"chat_template": "$(HOME) $$ `id`"}),
     ({"cuda-graph-bs-decode": [1, 2]}, {"cuda_graph_bs_decode": [1, 2]}),
     ({"lora-paths": ["a=/a", "b=/b"]}, {"lora_paths": ["a=/a", "b=/b"]}),
     ({"extra-metric-labels": {"a": "b"}}, {"extra_metric_labels": {"a": "b"}}),

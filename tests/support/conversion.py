@@ -48,11 +48,15 @@ def roles(manifest, images=NO_SIDECAR):
     return convert(manifest, images).serving["spec"]["template"]["roles"]
 
 
-def command_line(container, variables):
-    """What the kubelet would run: it expands $(NAME) where it knows the name, and $$."""
+def command_line(container, variables, *, whole=False):
+    """What the kubelet would run: it expands $(NAME) where it knows the name, and $$.
+
+    Unless `whole`, the script `start` is left out, which only becomes the rest of the line.
+    """
 
     def expand(match):
         return "$" if match[0] == "$$" else variables.get(match[1], match[0])
 
     written = [*container.get("command", ()), *container.get("args", ())]
-    return [re.sub(r"\$\$|\$\(([^)]*)\)", expand, argument) for argument in written]
+    line = [re.sub(r"\$\$|\$\(([^)]*)\)", expand, argument) for argument in written]
+    return line[4:] if line[3:4] == ["start"] and not whole else line

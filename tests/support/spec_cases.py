@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from plainserve.api import labels
 from tests.support.manifests import (
     booster,
     disaggregated,
@@ -53,7 +54,35 @@ def with_backend(manifest, **fields):
     return with_spec(manifest, backend={k: v for k, v in backend.items() if v is not None})
 
 
+def configured(config, backend_type="vLLM", **fields):
+    return booster("m", worker(config=config, **fields), type=backend_type)
+
+
+def engine_with(**fields):
+    return {"spec": {"containers": [{"name": "engine"} | fields]}}
+
+
+def refused_flag(flag, value, words, backend_type="vLLM"):
+    return Refused(configured({flag: value}, backend_type), f"{W}.config.{flag}", words)
+
+
+PROXY = {"name": "proxy", "image": "i", "ports": [{"containerPort": 8000}]}
+
 ACCEPTED = {
+    "the pod's address as the host": configured({"host": "$(POD_IP)"}),
+    "loopback behind a proxy": configured(
+        {"host": "127.0.0.1"}, podTemplate={"spec": {"containers": [PROXY]}}
+    ),
+    "the revision of another tokenizer": configured(
+        {"tokenizer": "a/b", "tokenizer-revision": "v"}
+    ),
+    "one revision for everything": configured({"revision": "v", "code-revision": "v"}),
+    "a folder for a draft model": configured(
+        {"speculative-config": {"model": "a/b"}, "download-dir": "/d", "hf-token": "$(T)"}
+    ),
+    "the downloader's token": configured({"hf-token": "$(HF_TOKEN)"}),
+    "own args on another port": configured({"port": 1}, podTemplate=engine_with(args=["x"])),
+    "both halves at zero": disaggregated("m", {"replicas": 0}, {"replicas": 0}),
     "no hang check": booster("m", hangTimeoutSeconds=0),
     "the least": booster("m"),
     "no backend name": with_backend(booster("m"), name=None),
@@ -102,6 +131,61 @@ ACCEPTED = {
 }
 
 REFUSED = {
+    "a host on loopback": refused_flag("host", "127.0.0.1", "cannot reach"),
+    "a host by loopback's name": refused_flag("host", "localhost", "cannot reach", "SGLang"),
+    "a host on IPv6's loopback": refused_flag("host", "::1", "cannot reach", "LlamaCpp"),
+    "a socket as the host": refused_flag("host", "/tmp/a.sock", "cannot reach", "LlamaCpp"),
+    "a socket instead of a port": refused_flag("uds", "/tmp/a", "cannot reach"),
+    "a port from a variable": refused_flag("port", "$(PORT)", "written out"),
+    "a name from a variable": refused_flag("served-model-name", "$(NAME)", "written out"),
+    "a size from a variable": refused_flag("tp", "$(GPUS)", "written out"),
+    "a prefix from a variable": refused_flag("api-prefix", "/$(A)", "written out", "LlamaCpp"),
+    "a file from a variable": refused_flag("model", "$(A).gguf", "written out", "LlamaCpp"),
+    "a tokenizer's revision": refused_flag("tokenizer-revision", "v1", "set revision"),
+    "the code's revision": refused_flag("code_revision", "v1", "set revision"),
+    "a download folder": refused_flag("download-dir", "/d", "cacheURI", "SGLang"),
+    "patterns to ignore": refused_flag("ignore-patterns", ["*.bin"], "modelFiles"),
+    "a token for vLLM": refused_flag("hf-token", "hf_abc", "backend.env"),
+    "a token for llama.cpp": refused_flag("hft", "hf_abc", "backend.env", "LlamaCpp"),
+    "a second repository": refused_flag("hf-repo", "a/b", "modelURI", "LlamaCpp"),
+    "GGUF from a folder": refused_flag("load-format", "gguf", "LlamaCpp"),
+    "two paths to load": Refused(
+        configured({"model-path": "/a", "model": "/b"}, "SGLang"), f"{W}.config.model", "same flag"
+    ),
+    "a short flag and its long one": Refused(
+        configured({"dp": 2, "data-parallel-size": 2}), f"{W}.config.dp", "same flag"
+    ),
+    "a short size beyond the devices": Refused(
+        configured({"tp": 2}, resources=ONE_GPU), f"{W}.config.tp", "needs 2 devices"
+    ),
+    "flags beside own args": Refused(
+        configured({"dtype": "half"}, podTemplate=engine_with(args=["x"])),
+        f"{W}.config.dtype",
+        "does nothing",
+    ),
+    "decode across pods": Refused(
+        disaggregated("m", decode={"pods": 2}), f"{B}.workers[1].pods", "must be 1"
+    ),
+    "files of a model that is in place": Refused(
+        booster("m", modelURI="pvc://c/m", modelFiles=["a*"]), f"{B}.modelFiles", "does nothing"
+    ),
+    "files for another downloader": Refused(
+        booster("m", modelURI="ms://a/b", modelFiles=["a*"]), f"{B}.modelFiles", "does nothing"
+    ),
+    "a hang check beside an own probe": Refused(
+        booster(
+            "m",
+            worker(podTemplate=engine_with(livenessProbe={"tcpSocket": {"port": 1}})),
+            hangTimeoutSeconds=60,
+        ),
+        f"{B}.hangTimeoutSeconds",
+        "does nothing",
+    ),
+    "a label of ours": Refused(
+        one(podTemplate={"metadata": {"labels": {labels.MODEL_NAME: "x"}}}),
+        f"{W}.podTemplate.metadata.labels[{labels.MODEL_NAME}]",
+        "set by the booster",
+    ),
     "a hasty hang check": both(
         booster("m", hangTimeoutSeconds=5), f"{B}.hangTimeoutSeconds", "at least 20"
     ),

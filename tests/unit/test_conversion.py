@@ -146,7 +146,7 @@ def test_config_values_become_flags(config, arguments):
 
 
 @pytest.mark.parametrize("text", ["$(HOME)", "$$(HOME)", "$$$", "a$", "${HOME}", "'; id #", "$("])
-def test_users_text_reaches_the_program_as_it_was_written(text):
+def test_users_text_stays_text_but_for_variables_in_config(text):
     manifest = booster(
         "m",
         worker(config={"chat-template": text}),
@@ -155,10 +155,11 @@ def test_users_text_reaches_the_program_as_it_was_written(text):
         env=[{"name": "A", "value": text}],
     )
     spec, known = pod(manifest), {"HOME": "/root"}
+    in_config = {"$(HOME)": "/root", "$$(HOME)": "$(HOME)"}.get(text, text)
     download, verify = (command_line(step, known) for step in spec["initContainers"])
     serve = command_line(spec["containers"][0], known)
     assert serve[:2] == ["vllm", "serve"]
-    assert serve[3:5] == ["--chat-template", text]
+    assert serve[3:5] == ["--chat-template", in_config]
     assert download[1] == f"s3://b/{text}"
     assert serve[2] == download[3] == verify[4]
     assert serve[2].startswith(f"/{text}/")
@@ -200,16 +201,16 @@ def test_each_connector(key, connector, server_type, package):
     if package:
         assert container["command"][-3:] == [package, "vllm", "serve"]
     else:
-        assert container["command"] == ["vllm", "serve"]
+        assert container["command"][3:] == ["start", "vllm", "serve"]
 
 
 def test_the_connectors_install_can_be_skipped():
     skip = [{"name": "KTHENA_SKIP_ENGINE_DEPENDENCY_INSTALL", "value": "True"}]
-    assert engine(pair("NixlConnector", env=skip))["command"] == ["vllm", "serve"]
+    assert engine(pair("NixlConnector", env=skip))["command"][3:] == ["start", "vllm", "serve"]
 
 
 def test_prefill_comes_first_and_is_one_pod():
-    manifest = disaggregated("m", {"type": "decode", "pods": 4}, {"type": "prefill", "replicas": 2})
+    manifest = disaggregated("m", {"type": "decode", "pods": 0}, {"type": "prefill", "replicas": 2})
     found = [(role["name"], role["replicas"], role["workerReplicas"]) for role in roles(manifest)]
     assert found == [("prefill", 2, 0), ("decode", 1, 0)]
     assert (convert(manifest).service, convert(manifest).url) == (None, "")
@@ -232,7 +233,7 @@ def test_the_downloader_gets_all_variables_and_the_users_win():
 
 def test_only_entry_pods_get_requests():
     children = convert(one(pods=2, config={"port": 9000}))
-    entries = {labels.MODEL_UID: "uid-1", labels.ENTRY: "true"}
+    entries = {labels.MODEL_UID: "uid-1", labels.SERVING_NAME: "m-b", labels.ENTRY: "true"}
     assert children.server["spec"]["workloadSelector"] == {"matchLabels": entries}
     assert children.service["spec"]["selector"] == entries
     assert children.service["spec"]["ports"][0]["targetPort"] == 9000
@@ -289,8 +290,8 @@ def test_a_pod_template_is_merged_by_name():
     assert spec["volumes"][1:] == [memory]
 
 
-def test_a_pod_template_cannot_change_the_labels_that_select():
-    theirs = {labels.MODEL_UID: "other", "team": "a"}
+def test_a_pod_template_adds_to_the_labels_that_select():
+    theirs = {"team": "a"}
     (role,) = roles(one(podTemplate={"metadata": {"labels": theirs}}))
     merged = role["entryTemplate"]["metadata"]["labels"]
     assert (merged[labels.MODEL_UID], merged["team"]) == ("uid-1", "a")

@@ -1,11 +1,15 @@
 """The command, probes and variables that each engine gets."""
 
-import pytest
+import re
 
+import pytest
+import yaml
+
+from plainserve.api import labels
 from plainserve.api.schema import booster as schema
 from plainserve_booster.conversion.model import Images
 from plainserve_booster.engines import ENGINES
-from tests.support.conversion import WITH_SIDECAR, convert, roles
+from tests.support.conversion import EXAMPLES, WITH_SIDECAR, command_line, convert, roles
 from tests.support.manifests import booster, disaggregated, worker
 
 
@@ -43,7 +47,7 @@ def test_nixl_tells_its_peer_the_pods_address():
 
 def test_sglang_listens_for_the_service_and_has_its_metrics():
     container = engine("SGLang", config={"tp_size": 2, "disable-radix-cache": False})
-    assert " ".join(container["command"] + container["args"]) == (
+    assert " ".join(command_line(container, {})) == (
         "python3 -m sglang.launch_server --model-path /w --enable-metrics --host 0.0.0.0 "
         "--port 8000 --served-model-name m --tp-size 2"
     )
@@ -69,6 +73,11 @@ def test_sglang_spans_pods_with_its_own_launcher():
         ({"jinja": False}, "--no-jinja"),
         ({"no-mmap": False}, "--mmap"),
         ({"mlock": False}, ""),
+        ({"nkvo": True}, "-nkvo"),
+        ({"ctkd": "q8_0"}, "-ctkd q8_0"),
+        ({"kvo": False}, "--no-kv-offload"),
+        ({"cb": False}, "--no-cont-batching"),
+        ({"mmproj": False}, "--no-mmproj-auto"),
         ({"tensor-split": [3, 1]}, "--tensor-split 3,1"),
         ({"mmproj": "mmproj-F16.gguf"}, "--mmproj /w/mmproj-F16.gguf"),
     ],
@@ -99,3 +108,92 @@ def test_engines_listen_on_ipv6_where_pods_have_it_first(backend_type):
     (role,) = roles(manifest(backend_type), Images(ipv6=True))
     arguments = role["entryTemplate"]["spec"]["containers"][0]["args"]
     assert arguments[arguments.index("--host") + 1] == "::"
+
+
+@pytest.mark.parametrize(
+    ("config", "arguments"),
+    [
+        ({"tp": 2}, "--tensor-parallel-size 2"),
+        ({"ep": False}, "--no-enable-expert-parallel"),
+        ({"cc.mode": 3}, "--compilation-config.mode 3"),
+    ],
+)
+def test_vllms_short_flags_become_long_ones(config, arguments):
+    assert arguments in " ".join(engine("vLLM", config=config)["args"])
+
+
+@pytest.mark.parametrize("backend_type", schema.SERVER_BACKENDS)
+@pytest.mark.parametrize(
+    ("written", "received"),
+    [
+        ("$(KEY)", "secret"),
+        ("a-$(KEY)-$(KEY)", "a-secret-secret"),
+        ("$$(KEY)", "$(KEY)"),
+        ("$$$(KEY)", "$secret"),
+        ("$(UNKNOWN)", "$(UNKNOWN)"),
+        ("pa$$word$(a $$b)$", "pa$$word$(a $$b)$"),
+    ],
+)
+def test_a_key_can_come_from_a_variable(backend_type, written, received):
+    own = {"name": "engine", "env": [{"name": "KEY", "value": "secret"}]}
+    container = engine(
+        backend_type, config={"api-key": written}, podTemplate={"spec": {"containers": [own]}}
+    )
+    line = command_line(container, {"KEY": "secret"})
+    assert line[line.index("--api-key") + 1] == received
+    # Probes and hooks get it too, from a variable that comes after every other.
+    last = container["env"][-1]
+    assert last["name"] == "PLAINSERVE_API_KEY"
+    assert command_line({"args": [last["value"]]}, {"KEY": "secret"}) == [received]
+
+
+@pytest.mark.parametrize(
+    ("backend_type", "flag"),
+    [("vLLM", "served-model-name"), ("SGLang", "served-model-name"), ("LlamaCpp", "alias")],
+)
+def test_the_router_and_the_engine_agree_on_an_escaped_name(backend_type, flag):
+    given = manifest(backend_type, config={flag: "$$(A)"})
+    line = command_line(roles(given)[0]["entryTemplate"]["spec"]["containers"][0], {"A": "a"})
+    assert line[line.index(f"--{flag}") + 1] == convert(given).server["spec"]["model"] == "$(A)"
+
+
+@pytest.mark.parametrize("template", ["entryTemplate", "workerTemplate"])
+@pytest.mark.parametrize(
+    ("pod_spec", "has_token"),
+    [
+        ({}, False),
+        ({"serviceAccountName": "reads-buckets"}, False),
+        ({"automountServiceAccountToken": True}, True),
+    ],
+)
+def test_a_pod_gets_a_token_only_if_it_asks(template, pod_spec, has_token):
+    (role,) = roles(manifest("vLLM", pods=2, podTemplate={"spec": pod_spec}))
+    assert role[template]["spec"]["automountServiceAccountToken"] is has_token
+
+
+@pytest.mark.parametrize(("seconds", "is_scraped"), [(None, True), (-1, True), (60, False)])
+def test_an_engine_that_sleeps_is_not_scraped(seconds, is_scraped):
+    monitor = (EXAMPLES.parent / "deploy/monitoring/engines/pod-monitor.yaml").read_text()
+    (endpoint,) = yaml.safe_load(monitor)["spec"]["podMetricsEndpoints"]
+    (role,) = roles(manifest("LlamaCpp", config={"sleep-idle-seconds": seconds}))
+    discovered = {
+        f"__meta_kubernetes_pod_label_{re.sub(r'[^a-z]', '_', key)}": value
+        for key, value in role["entryTemplate"]["metadata"]["labels"].items()
+    }
+    is_dropped = any(
+        re.fullmatch(step["regex"], ";".join(discovered.get(s, "") for s in step["sourceLabels"]))
+        for step in endpoint["relabelings"]
+        if step["action"] == "drop"
+    )
+    assert is_dropped != is_scraped
+
+
+def test_only_our_own_local_volumes_are_disposable():
+    def disposable(patch):
+        (role,) = roles(booster("m", worker(podTemplate=patch)))
+        annotations = role["entryTemplate"]["metadata"].get("annotations", {})
+        return annotations.get(labels.DISPOSABLE_VOLUMES, "").split(",")
+
+    names = disposable({"spec": {"volumes": [{"name": "theirs", "emptyDir": {}}]}})
+    assert ("b-weights" in names, "theirs" in names) == (True, False)
+    assert disposable({"metadata": {"annotations": {labels.SAFE_TO_EVICT_VOLUMES: ""}}}) == [""]

@@ -91,7 +91,7 @@ VALUES = [
     ({"served-model-name": True}, {"served_model_name": ["true"]}),
     ({"api-key": "-a_b"}, {"api_key": ["-a_b"]}),
     ({"revision": "false"}, {"revision": "false"}),
-    ({"chat-template": TEMPLATE}, {"chat_template": TEMPLATE}),
+    ({"chat-template": TEMPLATE.replace("$(", "$$(")}, {"chat_template": TEMPLATE}),
     ({"cudagraph-capture-sizes": [1, 2, 4]}, {"cudagraph_capture_sizes": [1, 2, 4]}),
     ({"allowed-origins": ["https://a.example"]}, {"allowed_origins": ["https://a.example"]}),
     ({"middleware": ["a.B", "c.D"]}, {"middleware": ["a.B", "c.D"]}),

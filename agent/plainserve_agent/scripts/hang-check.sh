@@ -1,9 +1,9 @@
 #!/bin/sh
 # hang-check URL PORT GAUGES COUNTERS SELF_TEST SECONDS BUSY_SECONDS MESSAGE_FILE
 #
-# Returns as soon as the engine at URL shows that it is idle or at work, or cannot be judged. If it
-# shows neither for SECONDS, this says so in MESSAGE_FILE and kills it. An engine that uses the CPU
-# may be in one long step, and gets BUSY_SECONDS.
+# Returns as soon as the engine at URL shows that it is idle or at work, serves a request, or cannot
+# be judged. If it does none of that for SECONDS, this says so in MESSAGE_FILE and kills it. An
+# engine that uses the CPU may be in one long step, and gets BUSY_SECONDS.
 #
 # PORT is one on which the engine has listened, or is empty if it may still be loading.
 # GAUGES and COUNTERS are patterns for the metrics that count requests, and that move with each step.
@@ -18,28 +18,43 @@ samples() {
   printf '%s\n' "$metrics" | grep -E "^($1)[{ ]"
 }
 
-# Sets `seen` to what is amiss and `steps` to the counters, or fails if nothing is.
+# look SECONDS: sets `seen` to what is amiss and `steps` to the counters, or fails if nothing is.
 look() {
-  metrics=$(get "$url/metrics" $((limit / 3)))
+  metrics=$(get "$url/metrics" "$1")
   case $? in
-    28 | 142) seen='has not answered' steps= && return ;;
+    28 | 142) seen='has not answered' steps= && { [ -z "$refused" ] || self_test_fails; return; } ;;
     [1-9]*) [ -n "$port" ] && ! sockets "$port" 0A && seen='has not listened' steps= && return ;;
   esac
   steps=$(samples "$counters") || return
-  if samples "$gauges" | grep -Evq ' 0(\.0*)?$'; then
+  if [ -z "$refused" ] && samples "$gauges" | grep -Evq ' 0(\.0*)?$'; then
     seen='has requests, but has made no progress'
   else
     # The gauges of a frozen loop may stand at zero.
-    seen='has failed its own health check'
-    [ -n "$self_test" ] && get "$url$self_test" $((limit / 3)) | grep -Eq 'probe_timeout|engine_dead'
+    self_test_fails
   fi
 }
 
-# vLLM's gauges can stay above zero after requests were aborted, so it gets one more to prove itself.
-# Where that needs an API key, the gauges cannot be trusted.
-nudge() {
-  nudged=1
-  get "$url/v1/completions" $((limit / 3)) '{"prompt":"a","max_tokens":1}' | grep -q Unauthorized && gauges=none
+self_test_fails() {
+  seen='has failed its own health check'
+  [ -n "$self_test" ] && get "$url$self_test" $((limit / 3)) | grep -Eq "$bad_reasons"
+}
+
+# Metrics can be slow, and vLLM's gauges can stay above zero after requests were aborted. So the
+# engine gets a request of each kind in turn, and this succeeds if it serves one. An engine that
+# refuses them all is `refused`: it is awake, and only its own test can then speak against it.
+serves() {
+  refused= failed=
+  for trial in 'completions {"prompt":"a","max_tokens":1}' 'embeddings {"input":"a"}' 'rerank {"query":"a","documents":["a"]}'; do
+    answer=$(get "$url/v1/${trial% *}" $((limit / 3)) "${trial#* }") || return 1
+    case ${answer##*[!0-9]} in
+      2??) return 0 ;;
+      500 | 503) failed=1 ;;
+    esac
+  done
+  refused=1
+  # The test's trial step may not suit this kind of model. Its error counts if requests fail too.
+  [ -n "$failed" ] || bad_reasons='probe_timeout|engine_dead'
+  return 1
 }
 
 # The container's CPU time in hundredths of a second, and its page faults that had to read the disk.
@@ -62,19 +77,18 @@ now() {
 
 # Where the engine could not be killed, the kubelet needs several failures in a row.
 ! grep -s EngineHung "$message_file" || exit 1
-began=$(now)
-look || exit 0
-first=$steps worked=$(work)
-while sleep 2 && look && [ "$steps" = "$first" ]; do
+began=$(now) patience=$((limit / 2)) bad_reasons='probe_timeout|engine_dead|probe_failed' refused= busy=
+look $((limit / 3)) || exit 0
+first=$steps worked=$(work) since=$(now)
+while sleep 2; do
+  [ $(($(now) - began)) -lt $((limit / 3)) ] || ! serves || exit 0
+  look "$patience" && [ "$steps" = "$first" ] || exit 0
   waited=$(($(now) - began))
-  if [ -z "$nudged" ] && [ -n "$steps" ] && [ $waited -ge $((limit / 3)) ]; then
-    nudge
-    continue
-  fi
   [ $waited -ge "$limit" ] || continue
   # Over a twentieth of a core. It is judged once, since processes that end take their time along.
-  : "${busy:=$(($(work) - worked > 5 * waited))}"
+  : "${busy:=$(($(work) - worked > 5 * ($(now) - since)))}"
   if [ "$busy" = 1 ]; then
+    patience=$limit
     [ $waited -ge "$busy_limit" ] || continue
     seen="uses the CPU, and $seen" limit=$busy_limit
   fi

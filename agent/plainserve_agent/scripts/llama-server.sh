@@ -1,10 +1,11 @@
 #!/bin/sh
-# llama-server LOCATION GLOBS [FLAG...]
+# llama-server LOCATION GLOBS FOLDER PROJECTORS [FLAG...]
 #
 # Starts llama.cpp on the GGUF model at LOCATION, a file or a folder. GLOBS has backend.modelFiles,
-# separated by tabs.
-model=$1 globs=$2
-shift 2
+# separated by tabs. PROJECTORS has globs too, for the files in FOLDER that may be the model's vision
+# projector. It is empty where none is wanted.
+model=$1 globs=$2 folder=$3 projectors=$4
+shift 4
 set -f
 IFS=$(printf '\t')
 
@@ -13,30 +14,49 @@ fail() {
   exit 1
 }
 
-wanted() {
-  for glob in ${globs:-*}; do
-    # shellcheck disable=SC2254
-    case $1 in $glob) return 0 ;; esac
-  done
-  return 1
-}
+# ggufs FOLDER GLOBS [TEST...]: a split model goes by its first part.
+ggufs() (
+  cd "$1" || exit
+  wanted=$2
+  shift 2
+  find -L . -name '.?*' -prune -o -type f -name '*.gguf' "$@" -print | while read -r file; do
+    for glob in $wanted; do
+      # shellcheck disable=SC2254
+      case ${file#./} in $glob) printf '%s\n' "${file#./}" ;; esac
+    done
+  done | sed -E 's/-[0-9]{5}(-of-[0-9]{5}\.gguf)$/-00001\1/' | LC_ALL=C sort -u | paste -s -
+) 2>/dev/null
 
-# A vision projector is no model, and a split model goes by its first part.
-models() {
-  find -L . -name '.?*' -prune -o -type f -name '*.gguf' ! -iname '*mmproj*' -print 2>/dev/null |
-    while read -r file; do wanted "${file#./}" && printf '%s\n' "${file#./}"; done |
-    sed -E 's/-[0-9]{5}(-of-[0-9]{5}\.gguf)$/-00001\1/' | sort -u
+# 4 for model-Q4_K_M.gguf, and 16 for mmproj-F16.gguf.
+bits() {
+  printf '%s\n' "${1##*/}" | sed -E 's/(-[0-9]{5}-of-[0-9]{5})?\.gguf$//; s/.*[-.]//; s/^[^1-9]*([0-9]{0,3}).*/\1/; s/^$/0/'
 }
 
 [ -e "$model" ] || fail "[ModelFilesMissing] $model does not exist"
 if [ -d "$model" ]; then
-  found=$(cd "$model" && models | paste -s -)
+  # Importance matrices and drafts are set aside as llama.cpp does. Some models have such a word in
+  # their own name, so they count where there is nothing else.
+  found=$(ggufs "$model" "${globs:-*}" ! -iname '*mmproj*' ! -name '*imatrix*' ! -name '*mtp-*' ! -name '*eagle3-*' ! -name '*dflash-*' ! -name '*dspark-*')
+  [ -n "$found" ] || found=$(ggufs "$model" "${globs:-*}" ! -iname '*mmproj*')
   case $found in
     '') fail "[ModelFilesMissing] $model has no GGUF file${globs:+ that matches $globs}" ;;
     *"$IFS"*) fail "[ModelFileAmbiguous] $model has several GGUF models: $found" ;;
   esac
   model=$model/$found
 fi
+
+# As llama.cpp does for a repository: the projector nearest above the model, and then the one whose
+# precision is nearest to the model's.
+projector= best=0
+[ -n "$LLAMA_ARG_MMPROJ$LLAMA_ARG_MMPROJ_URL" ] || for file in $(ggufs "$folder" "$projectors" -iname '*mmproj*'); do
+  file=$folder/$file
+  place=${file%/*}/
+  case $model in "$place"*) ;; *) continue ;; esac
+  gap=$(($(bits "$file") - $(bits "$model")))
+  score=$((${#place} * 1000 - ${gap#-}))
+  [ $score -le $best ] || projector=$file best=$score
+done
+[ -z "$projector" ] || set -- "$@" --mmproj "$projector"
 
 # The official image does not have it on its PATH.
 program=/app/llama-server

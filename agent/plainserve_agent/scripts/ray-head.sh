@@ -3,6 +3,8 @@
 #
 # Starts Ray, and runs the command once every pod has joined: vLLM gives up at once on a Ray cluster
 # that is smaller than the model needs.
+# shellcheck source-path=SCRIPTDIR
+. ./home.sh
 trap 'exit 143' TERM
 {
   ray start --head --port=6379 --disable-usage-stats && python3 -c '

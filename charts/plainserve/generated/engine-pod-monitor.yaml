@@ -15,6 +15,10 @@ spec:
         - action: keep
           sourceLabels: [__meta_kubernetes_pod_container_name, __meta_kubernetes_pod_container_port_number]
           regex: (engine|vllm);\d+
+        # A scrape would wake an engine that sleeps while it is idle.
+        - action: drop
+          sourceLabels: [__meta_kubernetes_pod_label_plainserve_io_sleeps]
+          regex: "true"
         - action: replace
           targetLabel: job
           replacement: plainserve-engines

@@ -1,8 +1,8 @@
 """What the CLI may use of the booster."""
 
-from plainserve_booster.conversion.children import children_of
+from plainserve_booster.conversion.children import children_of, pick_scheduler, templates_of
 from plainserve_booster.conversion.drift import with_replica_record
-from plainserve_booster.conversion.model import BACKEND, Images
+from plainserve_booster.conversion.model import BACKEND, Images, Model
 from plainserve_booster.conversion.origin import trace
 from plainserve_booster.conversion.validation import read_model
 from plainserve_booster.engines.config import EngineConfig, as_switch, as_text
@@ -11,10 +11,13 @@ __all__ = [
     "BACKEND",
     "EngineConfig",
     "Images",
+    "Model",
     "as_switch",
     "as_text",
     "children_of",
+    "pick_scheduler",
     "read_model",
+    "templates_of",
     "trace",
     "with_replica_record",
 ]

@@ -246,7 +246,8 @@ spec:
                     default: 1
                   schedulerName:
                     type: string
-                    description: By default, volcano where it is installed, else default-scheduler.
+                    description: By default, volcano if it is installed and the model needs a gang or
+                      a queue, else default-scheduler.
                   runtimeClassName:
                     type: string
                   hangTimeoutSeconds:
@@ -374,7 +375,7 @@ spec:
                           maximum: 1000000
                         pods:
                           type: integer
-                          description: Pods that one engine spans. Omitted or 0 means 1.
+                          description: Pods that one server spans. Omitted or 0 means 1.
                           format: int32
                           minimum: 0
                           maximum: 1000000
@@ -808,7 +809,8 @@ spec:
                               value:
                                 type: string
                         config:
-                          description: The engine's flags without their leading dashes, and their values.
+                          description: The engine's flags without their leading dashes, and their values,
+                            in which $(NAME) is a variable of the engine's container.
                           x-kubernetes-preserve-unknown-fields: true
                         podTemplate:
                           type: object

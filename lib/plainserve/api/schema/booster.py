@@ -45,12 +45,15 @@ _WORKER = ruled(
             "Engines of this type in each group. Default 1.", minimum=0, maximum=_MAX_COUNT
         ),
         pods=integer(
-            "Pods that one engine spans. Omitted or 0 means 1.", minimum=0, maximum=_MAX_COUNT
+            "Pods that one server spans. Omitted or 0 means 1.", minimum=0, maximum=_MAX_COUNT
         ),
         resources=core("ResourceRequirements") | {"description": "Of the engine, in each pod."},
         affinity=core("Affinity"),
         tolerations=array("", core("Toleration")),
-        config=anything("The engine's flags without their leading dashes, and their values."),
+        config=anything(
+            "The engine's flags without their leading dashes, and their values,"
+            " in which $(NAME) is a variable of the engine's container."
+        ),
         podTemplate=pod_template("Merged over the generated pods."),
     ),
     rule("has(self.image) && self.image != ''", "is required: name the engine's image", ".image"),
@@ -89,7 +92,10 @@ _BACKEND = ruled(
         env=array("For the engine and the downloader.", core("EnvVar"), keyed_by="name"),
         envFrom=array("For the engine and the downloader.", core("EnvFromSource")),
         replicas=integer("Serving groups.", minimum=0, maximum=_MAX_COUNT, default=1),
-        schedulerName=string("By default, volcano where it is installed, else default-scheduler."),
+        schedulerName=string(
+            "By default, volcano if it is installed and the model needs a gang or a queue,"
+            " else default-scheduler."
+        ),
         runtimeClassName=string(),
         hangTimeoutSeconds=ruled(
             integer(

@@ -4,11 +4,11 @@ from plainserve.api.checks.pod_template import PROBE_HANDLERS
 from plainserve.api.meta import Json
 from plainserve.api.quantity import parse_quantity
 from plainserve_agent import scripts
-from plainserve_booster.conversion import containers
+from plainserve_booster.conversion import containers, overlay
 from plainserve_booster.conversion.model import Model
 from plainserve_booster.engines.engine import Worker, literal
 
-# With the period, a hung engine is gone within two minutes.
+# With the period, a hung engine is gone in about two minutes.
 _DEFAULT_SECONDS = 90
 _PERIOD_SECONDS = 15
 # An engine that uses the CPU may be in one long prefill, or be compiling a kernel. It gets this
@@ -63,6 +63,9 @@ def _has_our_startup_probe(model: Model, worker: Worker) -> bool:
 
 
 def _busy_seconds(model: Model, worker: Worker) -> int:
-    limits = worker.spec.get("resources", {}).get("limits", {})
-    has_device = any("/" in name and parse_quantity(size) for name, size in limits.items())
+    patched = containers.engine_patch(model, worker).get("resources") or {}
+    resources = overlay.merge(worker.spec.get("resources", {}), patched)
+    limits = resources.get("limits", {})
+    has_limit = any("/" in name and parse_quantity(size) for name, size in limits.items())
+    has_device = has_limit or resources.get("claims")
     return seconds(model, worker) * (_PATIENCE_WITH_DEVICE if has_device else _PATIENCE_ON_CPU)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from plainserve.api import labels
 from plainserve.api.checks.pod_template import CONTAINER_LISTS
 from plainserve.api.checks.structure import child_of
 from plainserve.api.checks.violation import Path, Violation, format_path
@@ -22,7 +23,7 @@ def trace(violation: Violation, model: Model, images: Images, serving_spec: Json
     """Where no field of the user's is to blame, the generated path stays in the text."""
     nearest, roles = BACKEND, serving_spec["template"]["roles"]
     match violation.path:
-        case ("metadata", "name"):
+        case ("metadata", "name") | ("metadata", "annotations", labels.QUEUE_NAME):
             return violation
         case ("spec", str(field), *_) if field in _PASSED_ON:
             return Violation((*BACKEND, *violation.path[1:]), violation.problem)

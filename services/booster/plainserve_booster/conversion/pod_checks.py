@@ -11,6 +11,7 @@ from plainserve_booster.conversion.containers import engine_name
 from plainserve_booster.conversion.model import Images, Model
 from plainserve_booster.conversion.origin import trace
 from plainserve_booster.conversion.overlay import MERGE_KEYS
+from plainserve_booster.conversion.unheeded import check_labels
 from plainserve_booster.engines.checks import check_devices
 from plainserve_booster.engines.engine import Worker
 
@@ -56,6 +57,7 @@ def check_merged(owner: Object, model: Model, images: Images) -> Iterator[Violat
                 found = _check_pod(role[field], ("spec", "template", "roles", index, field))
                 for violation in itertools.islice(found, _MAX_TRACED_PER_POD):
                     yield trace(violation, model, images, spec)
+        yield from check_labels(model.workers[index], role["entryTemplate"])
         limits = _engine_limits(role["entryTemplate"], engine_name(model, entry=True))
         yield from check_devices(model.engine, model.workers[index], limits)
 

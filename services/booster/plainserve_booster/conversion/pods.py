@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from plainserve.api import labels as keys
 from plainserve.api.meta import Json
 from plainserve.api.quantity import parse_quantity
 from plainserve_agent import scripts
@@ -9,11 +10,13 @@ from plainserve_booster.conversion import (
     containers,
     hang_check,
     init_containers,
+    mounts,
     overlay,
     runtime_sidecar,
 )
 from plainserve_booster.conversion.containers import engine_name, given
 from plainserve_booster.conversion.model import Images, Model
+from plainserve_booster.engines.config import for_kubelet
 from plainserve_booster.engines.engine import LOAD_SECONDS, Launch, Worker, from_pod
 
 SHARED_MEMORY = "/dev/shm"
@@ -31,9 +34,10 @@ def pod_template(
     peer_steps = init_containers.peer_steps(worker, images)
     steps = [*init_containers.download_steps(model, worker, images), *peer_steps]
     engine = _engine(model, worker, images, entry=entry)
-    volumes = [{"name": "dshm", "emptyDir": {"medium": "Memory"}}]
-    if source := model.storage.source:
-        volumes.insert(0, {"name": containers.weights_volume_name(model), **source})
+    volumes = [
+        *mounts.volumes(model, worker, images),
+        {"name": "dshm", "emptyDir": {"medium": "Memory"}},
+    ]
     if peer_steps:
         volumes.append({"name": init_containers.PEERS_MOUNT["name"], "emptyDir": {}})
         engine["volumeMounts"].append(init_containers.PEERS_MOUNT)
@@ -45,6 +49,8 @@ def pod_template(
         "volumes": volumes,
         # A Service called vllm would otherwise set VLLM_PORT to a URL.
         "enableServiceLinks": False,
+        # Nothing of ours asks the API server, and an engine may run a model's own code.
+        "automountServiceAccountToken": False,
         "terminationGracePeriodSeconds": _DRAIN_SECONDS,
         **given(
             initContainers=steps,
@@ -60,14 +66,37 @@ def pod_template(
     patch = overlay.for_pod(
         worker.spec.get("podTemplate", {}), aliases(model, worker, images, entry=entry), headless
     )
+    ours: Json = {"spec": spec}
+    if model.engine.wakes_when_scraped(worker.config):
+        ours["metadata"] = {"labels": {keys.SLEEPS: "true"}}
     # Our labels go on last, because the model's Service selects by them.
-    template = overlay.merge(
-        overlay.merge({"spec": spec}, patch), {"metadata": {"labels": dict(labels)}}
-    )
+    template = overlay.merge(overlay.merge(ours, patch), {"metadata": {"labels": dict(labels)}})
+    template = overlay.merge(template, _disposable(volumes, template))
+    if entry and (key := worker.config.first_written("api-key")):
+        # For the hang check and the drain. A variable can refer only to those before it.
+        variable = {"name": "PLAINSERVE_API_KEY", "value": for_kubelet(key)}
+        with_key = {"name": engine["name"], "env": [variable]}
+        template = overlay.merge(template, {"spec": {"containers": [with_key]}})
     if images.helper_pull_secret and any(step["image"] == images.helper for step in steps):
         secrets = [{"name": images.helper_pull_secret}]
         template = overlay.merge(template, {"spec": {"imagePullSecrets": secrets}})
     return template
+
+
+def _disposable(ours: Sequence[Json], template: Json) -> Json:
+    """Names those of our volumes that would keep the cluster autoscaler from removing a node.
+
+    Serving tells the autoscaler while a budget protects the model. That depends on the number of
+    groups, which a template must not.
+    """
+    names = [
+        volume["name"]
+        for volume in template["spec"].get("volumes", ())
+        if volume in ours and ("hostPath" in volume or volume.get("emptyDir") == {})
+    ]
+    if not names or keys.SAFE_TO_EVICT_VOLUMES in template["metadata"].get("annotations", ()):
+        return {}
+    return {"metadata": {"annotations": {keys.DISPOSABLE_VOLUMES: ",".join(names)}}}
 
 
 def aliases(
@@ -107,6 +136,7 @@ def _engine(model: Model, worker: Worker, images: Images, *, entry: bool) -> Jso
         model.served_name,
         model.variables,
         on_nvidia=any(parse_quantity(limit.get("nvidia.com/gpu")) for limit in limits),
+        from_repository=model.backend["modelURI"].startswith(("hf://", "ms://")),
         ipv6=images.ipv6,
     )
     name, shared_memory = (
@@ -116,7 +146,7 @@ def _engine(model: Model, worker: Worker, images: Images, *, entry: bool) -> Jso
     return containers.container(model, name, worker.spec["image"], _env(model, worker)) | {
         **model.engine.command(launch),
         **given(resources=worker.spec.get("resources")),
-        "volumeMounts": [*containers.weights_mounts(model), shared_memory],
+        "volumeMounts": [*mounts.engine_mounts(model, worker, images), shared_memory],
         "lifecycle": {"preStop": {"exec": {"command": _drain(model, worker, entry=entry)}}},
         **(_server_fields(model, worker) if entry else {}),
     }
@@ -131,7 +161,7 @@ def _drain(model: Model, worker: Worker, *, entry: bool) -> list[str]:
     has_drained = not (entry and model.engine.drains_on_sigterm)
     return scripts.command(
         "drain",
-        *(scheme, str(port), f"{prefix}/metrics", gauges),
+        *(scheme, str(port), f"{prefix}/metrics", gauges, "|".join(model.engine.step_counters)),
         "" if entry else init_containers.ENTRY_ADDRESS_FILE,
         str(_STOP_SECONDS) if checked and has_drained else "",
         *(hang_check.command(model, worker) if checked and entry else ()),

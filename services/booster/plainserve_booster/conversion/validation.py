@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from plainserve.api import names
 from plainserve.api.checks import formats, rollout, structure
@@ -11,7 +12,7 @@ from plainserve.api.checks.resources import check_resources
 from plainserve.api.checks.violation import InvalidSpecError, Path, Violation, quoted
 from plainserve.api.meta import Json, Object
 from plainserve.api.schema import booster as schema
-from plainserve_booster.conversion import naming, pod_checks, runtime_sidecar
+from plainserve_booster.conversion import naming, pod_checks, runtime_sidecar, unheeded
 from plainserve_booster.conversion.model import (
     BACKEND,
     DISAGGREGATED,
@@ -22,6 +23,7 @@ from plainserve_booster.conversion.model import (
 )
 from plainserve_booster.conversion.uri_checks import check_uris
 from plainserve_booster.engines import ENGINES, checks
+from plainserve_booster.engines.config import EngineConfig
 from plainserve_booster.engines.engine import Engine, Worker
 
 _NAME: Path = ("metadata", "name")
@@ -35,12 +37,12 @@ def read_model(owner: Object, raw: Json, images: Images, running: Collection[str
     found = list(structure.check(spec, schema.SPEC, ("spec",)))
     backend = structure.without(spec, found, ("spec",)).get("backend") or {}
     disaggregated = backend.get("type") == DISAGGREGATED
-    workers = [
-        worker_of(worker, path, disaggregated=disaggregated)
-        for worker, path in formats.items(backend.get("workers"), _WORKERS)
-    ]
     # With a mistake in the type, the workers are still checked, as those of the commonest engine.
     engine = ENGINES.get(backend.get("type") or "", ENGINES["vLLM"])
+    workers = [
+        _with_long_names(engine, worker_of(worker, path, disaggregated=disaggregated))
+        for worker, path in formats.items(backend.get("workers"), _WORKERS)
+    ]
     found += _check_name(owner.name)
     found += _check_backend(backend)
     found += check_uris(backend)
@@ -55,10 +57,17 @@ def read_model(owner: Object, raw: Json, images: Images, running: Collection[str
     name = naming.serving_name(owner.name, backend, workers, running)
     model = Model(owner.name, spec, in_role_order, name)
     found += pod_checks.check_merged(owner, model, images)
+    found += unheeded.check_settings(model, images)
     found += _check_running_name(model) if name in running else ()
     if found:
         raise InvalidSpecError(found)
     return model
+
+
+def _with_long_names(engine: Engine, worker: Worker) -> Worker:
+    if not worker.config.values:
+        return worker
+    return replace(worker, config=EngineConfig(worker.spec["config"], engine.long_names))
 
 
 def _check_name(name: str) -> Iterator[Violation]:

@@ -7,13 +7,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from plainserve.api.checks.violation import Violation, quoted
 from plainserve.api.meta import Json
 from plainserve.api.quantity import parse_quantity
-from plainserve_booster.engines.config import DEFAULT_PORT, as_text, flag_name, reads_as_flag
+from plainserve_booster.engines.config import DEFAULT_PORT, as_text, has_reference, reads_as_flag
 from plainserve_booster.engines.engine import Engine, Worker
 
 # Resources of which one is one whole device. Slices and shares say nothing of the count.
 _ACCELERATORS = ("nvidia.com/gpu", "amd.com/gpu", "huawei.com/ascend-1980")
 _FLAG = re.compile(r"[A-Za-z0-9][-A-Za-z0-9]*(\.[-A-Za-z0-9_.]+\+?)?")
 _MAX_SERVED_NAME = 256
+# Flags of vLLM and SGLang that apply only to what the engine downloads, and what to set instead.
+_HUB_FLAGS = {
+    "download-dir": "set backend.cacheURI",
+    "ignore-patterns": "choose the files with backend.modelFiles",
+    "hf-token": "put HF_TOKEN in backend.env",
+}
+# These may name a further repository, which the engine downloads by itself.
+_FURTHER_REPOSITORY = re.compile(r"tokenizer(-path)?|hf-config-path|(spec|(enable-)?lora).*")
+_TOKEN_VARIABLES = ("$(HF_TOKEN)", "$(HF_AUTH_TOKEN)")
 
 
 def check_config(engine: Engine, worker: Worker) -> Iterator[Violation]:
@@ -27,6 +36,22 @@ def check_config(engine: Engine, worker: Worker) -> Iterator[Violation]:
     for key, value in (written or {}).items():
         if value is not None and (problem := _flag_problem(engine, worker, key)):
             yield Violation((*worker.path, "config", key), problem)
+    needed = "must be written out, with no $(NAME): its value is needed before there is a pod"
+    late = [
+        worker.path_of(flag)
+        for flag in dict.fromkeys(engine.flags_we_read(config))
+        if has_reference(config.first_written(flag))
+    ]
+    yield from (Violation(path, needed) for path in late)
+    yield from (found for found in _check_values(engine, worker) if found.path not in late)
+
+
+def _check_values(engine: Engine, worker: Worker) -> Iterator[Violation]:
+    config = worker.config
+    models = [name for name in engine.model_flags if name in config.values]
+    for other in models[1:]:
+        problem = f"is the same flag as {quoted(config.written[models[0]])}; keep one of them"
+        yield Violation(worker.path_of(other), problem)
     if not 0 < (config.number("port", DEFAULT_PORT) or 0) < 2**16:
         yield Violation(
             worker.path_of("port"), f"must be 1 to 65535, not {quoted(config.values['port'])}"
@@ -40,7 +65,7 @@ def check_config(engine: Engine, worker: Worker) -> Iterator[Violation]:
 
 
 def _flag_problem(engine: Engine, worker: Worker, key: str) -> str:
-    name = flag_name(key)
+    name = worker.config.names[key]
     value = worker.config.values[name]
     if not _FLAG.fullmatch(name):
         return f"must be the name of a {engine.title} flag, such as {engine.name_flags[0]}"
@@ -65,6 +90,26 @@ def check_arguments(engine: Engine, worker: Worker, flags: Iterable[str]) -> Ite
             yield Violation(
                 worker.path_of(flag), f"{problem}, which {engine.title} would take for a flag"
             )
+
+
+def check_hub_flags(engine: Engine, worker: Worker) -> Iterator[Violation]:
+    """The engine is given a folder, and then ignores the flags for its own downloads."""
+    config, values = worker.config, worker.config.values
+    if values.keys() & engine.model_flags:
+        return
+    unused = dict.fromkeys(("tokenizer-revision", "code-revision"), "set revision, for all files")
+    if "tokenizer" in values:
+        del unused["tokenizer-revision"]
+    unused = {f: v for f, v in unused.items() if values.get(f) != values.get("revision")}
+    if not any(map(_FURTHER_REPOSITORY.fullmatch, values)):
+        unused |= _HUB_FLAGS
+    # These mean the variable that the downloader reads too.
+    if config.first_written("hf-token").lower() in ("", "true", *map(str.lower, _TOKEN_VARIABLES)):
+        unused.pop("hf-token", None)
+    for flag, instead in unused.items():
+        if values.get(flag):
+            problem = f"does nothing, because {engine.title} gets the model as a folder"
+            yield Violation(worker.path_of(flag), f"{problem}; remove it, or {instead}")
 
 
 def check_launcher_flags(worker: Worker, flags: Iterable[str]) -> Iterator[Violation]:

@@ -1,5 +1,6 @@
 """What the booster needs to know of an inference engine."""
 
+import ipaddress
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -44,6 +45,8 @@ class Launch:
     variables: Mapping[str, str]
     """Those of backend.env that have a literal value."""
     on_nvidia: bool
+    from_repository: bool
+    """The model's folder is a copy of a hub's repository, and so holds nothing of other models."""
     ipv6: bool
 
     @property
@@ -81,10 +84,18 @@ class Engine(ABC):
     """Kthena's runtime sidecar can read this engine's metrics."""
     name_flags: Sequence[str] = ("served-model-name",)
     """The names of the flag that names the model in requests."""
+    model_flags: Sequence[str] = ("model",)
+    """The names of the flag that has the path to load."""
+    picks_model_files: bool = False
+    """Its command chooses among the model's files by backend.modelFiles."""
+    needs_gguf_plugin: bool = False
+    """Its official image cannot load GGUF."""
+    long_names: Mapping[str, str] = {}
+    """What its short flags stand for, where it would not take them after two dashes."""
 
     @abstractmethod
     def command(self, launch: Launch) -> Json:
-        """The container's `command` and `args`. Users' text must go through `literal`."""
+        """The container's `command` and `args`. Text goes through `literal` or `for_kubelet`."""
 
     @abstractmethod
     def check(self, worker: Worker) -> Iterator[Violation]:
@@ -103,8 +114,21 @@ class Engine(ABC):
         """Those of `request_gauges` whose requests the engine can always get on with."""
         return self.request_gauges
 
+    def flags_we_read(self, config: EngineConfig) -> Sequence[str]:
+        """Those whose values shape the pod, its download or its Service, before any pod exists."""
+        weights = ("revision", "load-format", "config-format")
+        return ("port", *self.name_flags, *weights, *(self.device_flags(config) or ()))
+
     def checks_hangs_by_default(self, config: EngineConfig) -> bool:
-        return True
+        return not self.wakes_when_scraped(config)
+
+    def wakes_when_scraped(self, config: EngineConfig) -> bool:
+        """It frees its memory while it is idle, and a request for its metrics ends that."""
+        return False
+
+    def local_only_flag(self, config: EngineConfig) -> str:
+        """The flag that keeps it from listening at the pod's address, or empty."""
+        return "host" if _is_loopback(config.first_text("host")) else ""
 
     def endpoint(self, config: EngineConfig) -> Endpoint:
         return Endpoint("https" if config.values.get("ssl-certfile") else "http", config.port)
@@ -126,6 +150,14 @@ class Engine(ABC):
     def kv_connector(self, worker: Worker) -> str:
         """The ModelServer's name for the connector between prefill and decode, if any."""
         return ""
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host.strip("[]").removeprefix("::ffff:"))
+    except ValueError:
+        return host.lower().rstrip(".") in ("localhost", "ip6-localhost")
+    return address.is_loopback
 
 
 def literal(arguments: Iterable[str]) -> list[str]:

@@ -8,11 +8,14 @@ from typing import Any
 
 from plainserve.api.checks.violation import Violation
 from plainserve.api.meta import Json
+from plainserve_agent import scripts
 from plainserve_booster.engines import checks
 from plainserve_booster.engines.config import (
     EngineConfig,
     as_switch,
     as_text,
+    escaped,
+    for_kubelet,
     switched_off,
     with_value,
 )
@@ -48,28 +51,30 @@ class SGLang(Engine):
     # Its gauges leave out a request that is being prefilled, so they alone would not do.
     drains_on_sigterm = True
     has_runtime_sidecar = True
+    model_flags = ("model-path", "model")
 
     def command(self, launch: Launch) -> Json:
         worker, config = launch.worker, launch.worker.config
         values: Json = {"host": launch.any_address, "port": config.port, "enable-metrics": True}
         values |= config.values
-        values["served-model-name"] = self.served_name(config) or launch.served_name
-        path = as_text(values.pop(config.name_in_use("model-path", "model"), launch.model_path))
+        values["served-model-name"] = escaped(self.served_name(config) or launch.served_name)
+        path = values.pop(config.name_in_use(*self.model_flags), escaped(launch.model_path))
         if worker.pods > 1 and not any(size in values for size in self.device_flags(config)):
             values["pp-size"] = worker.pods
         flags = (argument for name in sorted(values) for argument in _flag(name, values[name]))
-        arguments = literal([*with_value("model-path", path), *flags])
+        arguments = list(map(for_kubelet, [*with_value("model-path", as_text(path)), *flags]))
         if worker.pods > 1:
             arguments += ["--nnodes", str(worker.pods)]
             arguments += ["--dist-init-addr", f"$(ENTRY_ADDRESS):{_RENDEZVOUS_PORT}"]
             arguments += ["--node-rank", "0" if launch.entry else "$(WORKER_INDEX)"]
-        return {"command": list(_SERVE), "args": arguments}
+        return {"command": literal(scripts.command("start", *_SERVE)), "args": arguments}
 
     def check(self, worker: Worker) -> Iterator[Violation]:
         config, sizes = worker.config, self.device_flags(worker.config)
         spread = (name for name, value in config.values.items() if _is_spread(name, value))
         yield from checks.check_arguments(self, worker, spread)
         yield from checks.check_launcher_flags(worker, _LAUNCHER_FLAGS)
+        yield from checks.check_hub_flags(self, worker)
         yield from checks.check_sizes(worker, sizes)
         yield from checks.check_even_spread(worker, sizes)
         names = config.values.get("served-model-name")

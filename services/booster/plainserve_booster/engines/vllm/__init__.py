@@ -6,7 +6,7 @@ from plainserve.api.checks.violation import Violation
 from plainserve.api.meta import Json
 from plainserve_agent import scripts
 from plainserve_booster.engines import checks
-from plainserve_booster.engines.config import EngineConfig, as_switch, as_text
+from plainserve_booster.engines.config import EngineConfig, as_switch, as_text, escaped, for_kubelet
 from plainserve_booster.engines.engine import (
     LOAD_SECONDS,
     Engine,
@@ -41,26 +41,29 @@ class VLLM(Engine):
     # It must answer within a third of the shortest timeout. Older releases answer 404.
     self_test = "/health_generate?timeout_s=5"
     has_runtime_sidecar = True
+    needs_gguf_plugin = True
+    long_names = flags.LONG_NAMES
 
     def command(self, launch: Launch) -> Json:
         worker = launch.worker
         values = dict(worker.config.values)
         if not self.served_name(worker.config):
-            values["served-model-name"] = launch.served_name
+            values["served-model-name"] = escaped(launch.served_name)
         if launch.ipv6:
             values.setdefault("host", launch.any_address)
         if worker.pods > 1 and not any(size in values for size in _SIZES):
             values["pipeline-parallel-size"] = worker.pods
         if not launch.entry:
             values.pop("api-server-count", None)  # a headless engine refuses it
-        path = as_text(values.pop("model", launch.model_path))
-        arguments = literal([path, *flags.flags(values)])
+        path = as_text(values.pop("model", escaped(launch.model_path)))
+        arguments = list(map(for_kubelet, [path, *flags.flags(values)]))
+        serve = literal(scripts.command("start", *_SERVE))
         if worker.pods == 1:
-            return {"command": list(_SERVE), "args": arguments}
+            return {"command": serve, "args": arguments}
         if not _uses_ray(worker.config):
             arguments += ["--nnodes", str(worker.pods), "--master-addr", "$(ENTRY_ADDRESS)"]
             rank = ["0"] if launch.entry else ["$(WORKER_INDEX)", "--headless"]
-            return {"command": list(_SERVE), "args": [*arguments, "--node-rank", *rank]}
+            return {"command": serve, "args": [*arguments, "--node-rank", *rank]}
         if launch.entry:
             return {"command": literal(scripts.command("ray-head", *_SERVE)), "args": arguments}
         return {"command": literal(scripts.command("ray-worker"))}
@@ -70,6 +73,7 @@ class VLLM(Engine):
         spread = (name for name in values if name == "model" or flags.is_spread(name, values[name]))
         yield from checks.check_arguments(self, worker, spread)
         yield from checks.check_launcher_flags(worker, _LAUNCHER_FLAGS)
+        yield from checks.check_hub_flags(self, worker)
         yield from checks.check_sizes(worker, _SIZES)
         if any(size in values for size in _SIZES) and not _uses_ray(worker.config):
             yield from checks.check_even_spread(worker, (*_SIZES, "prefill-context-parallel-size"))
@@ -77,6 +81,13 @@ class VLLM(Engine):
 
     def device_flags(self, config: EngineConfig) -> tuple[str, str]:
         return _SIZES[:2]
+
+    def flags_we_read(self, config: EngineConfig) -> Sequence[str]:
+        launcher = ("prefill-context-parallel-size", "distributed-executor-backend")
+        return (*super().flags_we_read(config), *_SIZES, *launcher)
+
+    def local_only_flag(self, config: EngineConfig) -> str:
+        return "uds" if config.values.get("uds") else super().local_only_flag(config)
 
     def checks_hangs_by_default(self, config: EngineConfig) -> bool:
         # An engine that was put to sleep looks hung.
