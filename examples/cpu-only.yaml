@@ -10,7 +10,7 @@ spec:
     modelURI: hf://Qwen/Qwen2.5-0.5B-Instruct-GGUF
     modelFiles: ["*q4_k_m*"] # one of the repository's quantisations
     workers:
-      - image: ghcr.io/ggml-org/llama.cpp:server
+      - image: ghcr.io/ggml-org/llama.cpp:server-b9265
         resources:
           requests:
             cpu: "1"

@@ -14,7 +14,7 @@ spec:
             shareProcessNamespace: true # so that SIGTERM also stops an engine that is loading
             containers:
               - name: engine
-                image: ghcr.io/ggml-org/llama.cpp:server
+                image: ghcr.io/ggml-org/llama.cpp:server-b9265
                 args: [--hf-repo, "Qwen/Qwen2.5-0.5B-Instruct-GGUF:Q4_K_M", --port, "8000"]
                 terminationMessagePolicy: FallbackToLogsOnError
                 resources:

@@ -20,7 +20,7 @@ spec:
     modelFiles: ["*q4_k_m*"]
     cacheURI: pvc://restricted-cache
     workers:
-      - image: ghcr.io/ggml-org/llama.cpp:server
+      - image: ghcr.io/ggml-org/llama.cpp:server-b9265
         resources:
           requests:
             cpu: "1"

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +16,7 @@ from plainserve_cli.render import documents, run, source
 from tests.support.conversion import EXAMPLES
 from tests.support.manifests import booster, role, rolling, serving, template, worker
 from tests.support.random_boosters import Draw
-from tests.support.spec_cases import ACCEPTED, REFUSED, one
+from tests.support.spec_cases import ACCEPTED, REFUSED, one, with_backend
 
 HEAD = "apiVersion: workload.serving.volcano.sh/v1alpha1\nkind: ModelBooster\n"
 TEXT = f"""\
@@ -136,6 +137,8 @@ def test_errors_have_the_file_the_line_and_the_users_path(tmp_path):
         'models.yaml:8: spec.backend.modelUri: unknown field (did you mean "modelURI"?)',
         "models.yaml:10: spec.backend.workers[0].pods: must be 0 or more, not -1",
         "models.yaml:10: spec.backend.workers[0].image: is required: name the engine's image",
+        'models.yaml:26: warning: spec.backend.workers[0].image: "vllm" changes over time, and a '
+        "new build may refuse these flags; name a version",
         "models.yaml:17: warning: an update takes the model's only group down; with room for a "
         "second, set maxSurge: 1 and maxUnavailable: 0 in "
         "rolloutStrategy.rollingUpdateConfiguration",
@@ -311,3 +314,44 @@ def test_it_warns_where_an_update_takes_the_only_group_down(manifest, advice):
     assert (result.exit_code, bool(result.stderr)) == (0, bool(advice))
     assert advice in result.stderr
     assert render(manifest, "--quiet").stderr == ""
+
+
+def warnings(manifest):
+    result = render(with_backend(manifest, replicas=2))
+    assert result.exit_code == 0
+    return result.stderr
+
+
+@pytest.mark.parametrize(
+    ("image", "floats"),
+    [
+        ("ghcr.io/ggml-org/llama.cpp:server", True),
+        ("ghcr.io/ggml-org/llama.cpp:server-cuda13", True),
+        ("ghcr.io/ggml-org/llama.cpp:server-cuda13-b9265", False),
+        ("ghcr.io/ggml-org/llama.cpp:server@sha256:" + "0" * 64, False),
+        ("localhost:5000/vllm", True),
+        ("vllm/vllm-openai:latest", True),
+        ("vllm/vllm-openai:v0.35.0", False),
+    ],
+)
+def test_it_warns_of_an_image_that_floats(image, floats):
+    assert ("workers[0].image" in warnings(one(image=image))) == floats
+
+
+def test_no_example_has_an_image_that_floats():
+    for file in EXAMPLES.glob("*.yaml"):
+        for image in re.findall(r"image: (\S+)", file.read_text()):
+            assert warnings(one(image=image)) == ""
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        booster("m", modelURI="hf://org/model-GGUF"),
+        booster("m", modelURI="pvc://c/m.gguf"),
+        one(config={"model": "/m", "load-format": "gguf"}),
+    ],
+)
+def test_it_warns_of_gguf_on_vllm(manifest):
+    assert "use backend.type LlamaCpp" in warnings(manifest)
+    assert warnings(with_backend(manifest, type="LlamaCpp")) == ""

@@ -50,6 +50,7 @@ def questions_in(manifest: Json, place: str) -> list[Question]:
         limits, requests = resources.get("limits") or {}, resources.get("requests") or {}
         asked = (key for key in limits if key.startswith(_GPU_RESOURCES) and _amount(limits, key))
         resource = next(asked, "")
+        claims = 0 if resource else len(resources.get("claims") or ())
         patches = ((worker.spec.get("podTemplate") or {}).get("spec") or {}).get("containers") or ()
         deployment = Deployment(
             engine=model.engine.title,
@@ -58,8 +59,10 @@ def questions_in(manifest: Json, place: str) -> list[Question]:
             variables={v["name"]: v["value"] for v in engine.get("env", ()) if v.get("value")},
             pods=worker.pods,
             may_span_pods=not model.disaggregated,
-            gpus=_amount(limits, resource),
+            gpus=claims or _amount(limits, resource),
             gpu_resource=resource,
+            claims_gpus=bool(claims),
+            long_names=model.engine.long_names,
             memory_limit=_amount(limits, "memory"),
             memory_request=_amount(requests, "memory"),
             own_command=any(map(_replaces_command, patches)),

@@ -86,7 +86,9 @@ def _notes(deployment: Deployment, estimate: Estimate) -> Iterator[str]:
     yield from estimate.notes
     if estimate.refusals and estimate.memory:  # the changes leave these open too
         yield from estimate.gaps
-    if estimate.memory and estimate.gpus:
+    if deployment.claims_gpus:
+        yield f"Its resource claims are taken to give {max(estimate.gpus, 1)} of this GPU."
+    elif estimate.memory and estimate.gpus:
         used, held = estimate.gpus * copies_of(deployment), deployment.gpus * deployment.pods
         if used < held:
             yield f"The worker has {held} GPUs, and its flags put the model on only {used}."

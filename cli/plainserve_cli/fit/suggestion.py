@@ -20,7 +20,7 @@ _VLLM_IMAGES = {
     "nvidia.com/gpu": f"docker.io/vllm/vllm-openai:{_VERSION}",
     "amd.com/gpu": f"docker.io/vllm/vllm-openai-rocm:{_VERSION}",
 }
-_LLAMA_CPP_IMAGE = "ghcr.io/ggml-org/llama.cpp:server"
+_LLAMA_CPP_IMAGE = "ghcr.io/ggml-org/llama.cpp:server{}-b9265"
 _USUAL_QUANTISATION = "q4_k_m"
 _LONGEST_NAME = 40
 
@@ -52,7 +52,7 @@ def first_manifest(uri: str, gguf_files: Sequence[str], gpu: Gpu | None) -> Json
         usual = (file for file in gguf_files if _USUAL_QUANTISATION in file.lower())
         backend["modelFiles"] = [glob.escape(next(usual, gguf_files[0]))]
         build = "" if gpu is None else "-rocm" if gpu.resource.startswith("amd") else "-cuda"
-        image = _LLAMA_CPP_IMAGE + build
+        image = _LLAMA_CPP_IMAGE.format(build)
     # On the CPU it gets a memory limit, which llama.cpp's 8 GiB of earlier prompts would outgrow.
     config = {} if gpu else {"cache-ram": 0}
     worker = {"image": image, **_given(resources=_given(limits=limits), config=config)}

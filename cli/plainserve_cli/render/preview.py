@@ -4,7 +4,7 @@ It also applies the commonest rules for pods, which the services leave to the AP
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from plainserve.api import kinds
@@ -12,6 +12,7 @@ from plainserve.api.checks import formats, pod_template, structure
 from plainserve.api.checks.structure import child_of
 from plainserve.api.checks.violation import InvalidSpecError, Path, Violation
 from plainserve.api.meta import Json, Object, ObjectMeta
+from plainserve.api.scheduling import DEFAULT, VOLCANO
 from plainserve.api.schema import booster as booster_schema
 from plainserve.api.schema import serving as serving_schema
 from plainserve.api.schema.parts import anything, mapping, record, string
@@ -19,11 +20,14 @@ from plainserve_booster.public import (
     BACKEND,
     Images,
     children_of,
+    pick_scheduler,
     read_model,
+    templates_of,
     trace,
     with_replica_record,
 )
-from plainserve_serving.public import Spec, read_spec, used_templates
+from plainserve_cli.render.warnings import warnings_for
+from plainserve_serving.public import Spec, accept_spec, used_templates
 
 # Only the API server can give one. A constant keeps the output the same from run to run.
 UID = "00000000-0000-0000-0000-000000000000"
@@ -57,6 +61,15 @@ class Settings:
     max_pods: int
     namespace: str
 
+    @property
+    def has_volcano(self) -> bool:
+        return self.scheduler == VOLCANO
+
+    @property
+    def other_scheduler(self) -> str:
+        """One that no service would pick. It stands in the spec of a model that names none."""
+        return "" if self.scheduler in (DEFAULT, VOLCANO) else self.scheduler
+
 
 @dataclass(frozen=True)
 class Preview:
@@ -66,6 +79,7 @@ class Preview:
     """Of a ModelBooster."""
     serving: Object
     spec: Spec
+    warnings: Sequence[Violation] = ()
 
 
 def preview(kind: str, manifest: Json, settings: Settings) -> Preview:
@@ -126,33 +140,44 @@ def _read_metadata(written: object, namespace: str) -> tuple[Object, list[Violat
     found += formats.check_annotations(metadata.get("annotations"), (*path, "annotations"))
     annotations = {key: v for key, v in (metadata.get("annotations") or {}).items() if v}
     namespace = metadata.get("namespace") or namespace
-    return Object(ObjectMeta(name or "unnamed", namespace, UID, annotations=annotations)), found
+    own_labels = {key: v for key, v in (metadata.get("labels") or {}).items() if v}
+    meta = ObjectMeta(name or "unnamed", namespace, UID, labels=own_labels, annotations=annotations)
+    return Object(meta), found
 
 
 def _booster(owner: Object, spec: Json, settings: Settings) -> Preview:
     model = read_model(owner, spec, settings.images)
-    picked = "" if model.backend.get("schedulerName") else settings.scheduler
-    children = children_of(owner, model, settings.images, picked)
+    templates = templates_of(owner, model, settings.images)
+    picked = pick_scheduler(owner, model, templates, has_volcano=settings.has_volcano)
+    picked = picked and (settings.other_scheduler or picked)
+    children = children_of(owner, model, settings.images, picked, templates)
     serving, generated = (
         with_replica_record(children.serving, picked),
         children.serving["spec"],
     )
+    notes = serving["metadata"]["annotations"]
+    child = Object(ObjectMeta(model.child_name, owner.namespace, UID, annotations=notes))
     try:
-        serving_spec = read_spec(model.child_name, generated, settings.max_pods)
+        serving_spec = accept_spec(
+            child, generated, settings.max_pods, has_volcano=settings.has_volcano
+        )
     except InvalidSpecError as error:
         traced = (trace(v, model, settings.images, generated) for v in error.violations)
         raise InvalidSpecError(traced) from None
     return Preview(
         [child for child in (serving, children.service, children.server, children.route) if child],
-        Object(ObjectMeta(model.child_name, owner.namespace, UID)),
+        child,
         serving_spec,
+        list(warnings_for(model)),
     )
 
 
 def _serving(owner: Object, spec: Json, settings: Settings) -> Preview:
     found = list(_check_pods(structure.with_defaults(spec, serving_schema.SPEC)))
+    if settings.other_scheduler and spec.get("schedulerName") is None:
+        spec = spec | {"schedulerName": settings.other_scheduler}
     try:
-        read = read_spec(owner.name, spec, settings.max_pods, settings.scheduler)
+        read = accept_spec(owner, spec, settings.max_pods, has_volcano=settings.has_volcano)
     except InvalidSpecError as error:
         raise InvalidSpecError([*error.violations, *found]) from None
     if found:

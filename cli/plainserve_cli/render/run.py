@@ -67,6 +67,8 @@ class Run:
             self._error(file, line, str(violation) if violation.path else violation.problem)
         if result is not None and not errors and not self._quiet:
             self._print_model(file, node.line, result)
+            for doubt in result.warnings:
+                _say(f"{file}:{node.line_of(doubt.path)}: warning: {doubt}")
             if warning := downtime_warning(result.spec):
                 _say(f"{file}:{node.line}: warning: {warning}")
 

@@ -105,3 +105,13 @@ def test_a_damaged_file(tmp_path, damage, problem):
     file = write_gguf(tmp_path / "m.gguf") / "m.gguf"
     file.write_bytes(damage(file.read_bytes()))
     assert f"m.gguf {problem}" in error(llama(), "--model-dir", tmp_path)
+
+
+def test_a_gpu_from_a_resource_claim_counts(folder):
+    manifest = llama()
+    manifest["spec"]["backend"]["workers"][0] |= {
+        "resources": {"claims": [{"name": "gpu"}]},
+        "podTemplate": {"spec": {"resourceClaims": [{"name": "gpu", "resourceClaimName": "c"}]}},
+    }
+    found = answer(manifest, "--model-dir", folder, "--gpu", "L4")
+    assert (found["verdict"], found["gpus"]) == ("Fits", 1)

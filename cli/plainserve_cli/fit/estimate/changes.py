@@ -163,7 +163,7 @@ class _Search:
     def _other_devices(self) -> Iterator[Change]:
         """Fewest first. A size that does not divide the model may have to go down."""
         deployment, flags = self._deployment, self._flags
-        if self._gpu is None or "/mig-" in deployment.gpu_resource:
+        if self._gpu is None or deployment.claims_gpus or "/mig-" in deployment.gpu_resource:
             return
         if self._engine is llamacpp:
             counts = range(deployment.gpus + 1, _GPUS_IN_A_NODE + 1)

@@ -71,6 +71,10 @@ class Deployment:
     gpus: int = 0
     """In each pod. 0 if it asks for none."""
     gpu_resource: str = ""
+    claims_gpus: bool = False
+    """They come from resource claims. Each counts as one, since a manifest does not say more."""
+    long_names: Mapping[str, str] = field(default_factory=dict)
+    """What the engine's short flags stand for."""
     memory_limit: int = 0
     memory_request: int = 0
     own_command: bool = False
@@ -78,7 +82,7 @@ class Deployment:
 
     @property
     def flags(self) -> Flags:
-        return Flags(self.config)
+        return Flags(self.config, self.long_names)
 
     def is_on(self, variable: str) -> bool:
         return self.variables.get(variable, "").strip().lower() in ("1", "true")
