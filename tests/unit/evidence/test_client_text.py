@@ -96,6 +96,14 @@ def test_line_breaks_in_a_request_forge_no_death(forged):
     assert diagnose(log) == Diagnosis()
 
 
+@pytest.mark.parametrize("engine", REFUSALS)
+def test_an_excerpt_without_the_start_is_read_as_strictly(engine):
+    log = REFUSALS[engine](f"error: unrecognized arguments: --fast {PRIVATE}")
+    excerpt = log.removeprefix(UP).removeprefix(SGLANG_READY).removeprefix("main: model loaded\n")
+    assert excerpt != log
+    assert diagnose(excerpt) == Diagnosis()
+
+
 def test_an_engine_that_answers_its_probe_has_survived():
     log = UP + traceback(OOM) + access(200, request="GET /health")
     assert diagnose(log, exit_code=1) == Diagnosis()

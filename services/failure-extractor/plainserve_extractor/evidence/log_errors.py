@@ -56,6 +56,7 @@ _CONFIGURED = engines.any_of(lambda profile: profile.configured)
 _PROGRESS = engines.any_of(lambda profile: profile.progress)
 _ANSWERED = engines.any_of(lambda profile: profile.answered)
 _HEARD_FROM = engines.any_of(lambda profile: (*profile.answered, *profile.heard_from))
+_HAS_REQUESTS = engines.any_of(lambda profile: profile.has_requests)
 _REQUEST_ERROR = engines.any_of(lambda profile: profile.request_errors)
 
 
@@ -149,6 +150,7 @@ def read_messages(lines: Iterable[Line]) -> Reading:
             process.in_request_error = True
         elif line.logger:
             process.in_request_error = False
+        served = served or (not warms_up and _shows_request(line))
         if message := _advance(process, line):
             message.of_request = process.in_request_error
             messages.append(message)
@@ -172,6 +174,12 @@ def read_messages(lines: Iterable[Line]) -> Reading:
         message.answers_after = len(answers) - bisect_right(answers, at)
         message.heard_from_after = at < heard_at
     return Reading(messages, served)
+
+
+def _shows_request(line: Line) -> bool:
+    # The loggers of requests also describe their settings, while the engine starts.
+    is_refusal = line.level is Level.ERROR and _REQUEST_ERROR.search(line.logger)
+    return bool(is_refusal or _REQUEST_ERROR.match(line.text) or _HAS_REQUESTS.search(line.text))
 
 
 def is_traceback_scaffolding(text: str) -> bool:

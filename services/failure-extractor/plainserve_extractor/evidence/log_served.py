@@ -15,7 +15,7 @@ from plainserve.api.failure.retries import FUTILE
 from plainserve_extractor.evidence import engines, signals
 from plainserve_extractor.evidence.log_errors import Kind, Message
 from plainserve_extractor.evidence.log_lines import Level
-from plainserve_extractor.evidence.log_root import LOG_RULES
+from plainserve_extractor.evidence.log_root import LOG_RULES, WRAPPER
 
 # An engine that has served has proved its spec, so no request may make that look hopeless.
 RULES = tuple(
@@ -114,10 +114,10 @@ def _announced(messages: list[Message]) -> list[Message]:
     final = [at for at in fatal if messages[at].answers_after == 0]
     if not final:
         return []
-    heard_late = _FRONT_END.match(messages[final[0]].head.process) or any(
-        messages[final[0]].head.process != messages[at].head.process for at in fatal
+    has_root = any(
+        m.kind is Kind.EXCEPTION and not WRAPPER.search(m.lines[0]) for m in messages[final[0] :]
     )
-    most = _ANSWERS_WHILE_DYING if heard_late else 0
+    most = 0 if has_root else _ANSWERS_WHILE_DYING
     return messages[next(at for at in fatal if messages[at].answers_after <= most) :]
 
 

@@ -33,6 +33,7 @@ PROFILE = Profile(
     serving=(r": model loaded$|server is listening on http",),
     answered=(r"stop processing: |request: POST \S{1,200} \S{1,60} [24]\d\d",),
     heard_from=(r"request: [A-Z]{3,7} \S{1,200} \S{1,60} \d\d\d|all slots are idle",),
+    has_requests=(r"\| processing task",),
     request_errors=(r"^(?:srv +\S{1,20}: )?got exception: |^srv +send_error: ",),
     fatal=(
         r"(?:GGML_ASSERT: )?[\w./-]{1,200}\.(?:c|cpp|cu|h):\d+: (?:GGML_ASSERT|fatal error)",

@@ -74,6 +74,8 @@ class Profile(NamedTuple):
     """It has answered or refused a request, so it has survived all that came before."""
     heard_from: tuple[str, ...] = ()
     """Its front end has dealt with a probe or a request, if only to fail it."""
+    has_requests: tuple[str, ...] = ()
+    """It is working on requests, which shows in an excerpt that lacks its start."""
     request_errors: tuple[str, ...] = ()
     """Open the error of one request, or are the logger that reports those."""
     front_ends: tuple[str, ...] = ()

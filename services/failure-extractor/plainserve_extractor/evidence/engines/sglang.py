@@ -26,6 +26,7 @@ PROFILE = Profile(
     progress=(r"Load weight (?:begin|end)|KV Cache is allocated|Capture cuda graph end",),
     warms_up=(r"^server_args=",),
     warmed_up=(r"The server is fired up and ready",),
+    has_requests=(r"^(?:Receive|Finish): obj=",),
     request_errors=(r"^Error in request: |^\[http_server\] Error: ",),
     fatal=(
         r"[A-Z][A-Za-z]{1,40} hit an exception|Received sigquit|SIGQUIT received",

@@ -47,6 +47,7 @@ PROFILE = Profile(
         r"Starting to load model|Loading weights took|Model loading took",
         r"Graph capturing finished|init engine \(profile",
     ),
+    has_requests=(r"^(?:Received|Added) request |Avg prompt throughput: ",),
     request_errors=(
         r"\[(?:[\w/]{1,80}/)?(?:serving\w*|api_router|chat_utils|protocol|server_utils)\.py:\d+\]",
     ),
