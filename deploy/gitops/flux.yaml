@@ -8,10 +8,20 @@ spec:
       current: status.conditions.exists(c, c.type == 'Active' && c.status == 'True')
       failed: >-
         status.conditions.exists(c, c.type == 'Active' && c.status == 'False' &&
-        !(c.reason in ['ModelProcessing', 'SchedulingGated', 'PodStartupStalled']))
+        !(c.reason in ['ModelProcessing', 'SchedulingGated']) &&
+        (c.reason != 'PodStartupStalled' ||
+        has(status.modelStatus) && status.modelStatus.transitionStatus == 'BlockedByFailedLoad') &&
+        !(has(status.modelStatus) && has(status.modelStatus.lastFailureInfo) &&
+        has(status.modelStatus.lastFailureInfo.cause) &&
+        status.modelStatus.lastFailureInfo.cause == 'NodeProvisioning'))
     - apiVersion: workload.serving.volcano.sh/v1alpha1
       kind: ModelServing
       current: status.conditions.exists(c, c.type == 'Available' && c.status == 'True')
       failed: >-
         status.conditions.exists(c, c.type == 'Available' && c.status == 'False' &&
-        !(c.reason in ['GroupProgressing', 'GroupsUpdating', 'SchedulingGated', 'PodStartupStalled']))
+        !(c.reason in ['GroupProgressing', 'GroupsUpdating', 'SchedulingGated']) &&
+        (c.reason != 'PodStartupStalled' ||
+        has(status.modelStatus) && status.modelStatus.transitionStatus == 'BlockedByFailedLoad') &&
+        !(has(status.modelStatus) && has(status.modelStatus.lastFailureInfo) &&
+        has(status.modelStatus.lastFailureInfo.cause) &&
+        status.modelStatus.lastFailureInfo.cause == 'NodeProvisioning'))

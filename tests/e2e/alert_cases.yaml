@@ -19,7 +19,7 @@ tests:
       - eval_time: 2m
         alertname: PlainserveModelDown
         exp_alerts:
-          - exp_labels: {severity: critical, namespace: ml, name: qwen, reason: OOMKilled}
+          - exp_labels: {severity: critical, namespace: ml, name: qwen}
             exp_annotations:
               summary: "ml/qwen has no ready group: OOMKilled (HostOutOfMemory)"
               description: "For the cause and the fix: plainserve why serving/qwen -n ml"
@@ -62,7 +62,7 @@ tests:
       - eval_time: 10m
         alertname: PlainserveModelDegraded
         exp_alerts:
-          - exp_labels: {severity: warning, namespace: ml, name: qwen, reason: ImagePullFailed}
+          - exp_labels: {severity: warning, namespace: ml, name: qwen}
             exp_annotations:
               summary: "ml/qwen serves, but has a failure: ImagePullFailed (ImageNotFound)"
               description: "For the cause and the fix: plainserve why serving/qwen -n ml"
@@ -117,11 +117,15 @@ tests:
       - {series: 'plainserve_serving_groups{namespace="ml",name="loading",state="desired"}', values: 2+0x60}
       - {series: 'plainserve_serving_groups{namespace="ml",name="loading",state="ready"}', values: 0+0x60}
       - {series: 'plainserve_booster_active{namespace="ml",name="loading",reason="ModelProcessing"}', values: 0+0x60}
-      - {series: 'plainserve_serving_blocked{namespace="ml",name="gated",reason="SchedulingGated"}', values: 1+0x60}
-      - {series: 'plainserve_pod_failures{namespace="ml",workload="gated",reason="SchedulingGated"}', values: 1+0x60}
-      - {series: 'plainserve_serving_blocked{namespace="ml",name="pulling",reason="PodStartupStalled"}', values: 1+0x60}
+      - {series: 'plainserve_serving_blocked{namespace="ml",name="gated",reason="SchedulingGated"}', values: 1+0x25 stale}
+      - {series: 'plainserve_serving_waiting{namespace="ml",name="gated",reason="SchedulingGated"}', values: 1+0x25 stale}
+      - {series: 'plainserve_pod_failures{namespace="ml",workload="gated",reason="SchedulingGated"}', values: 1+0x25 stale}
+      - {series: 'plainserve_pod_waits{namespace="ml",workload="gated",reason="SchedulingGated"}', values: 1+0x25 stale}
+      - {series: 'plainserve_serving_blocked{namespace="ml",name="pulling",reason="PodStartupStalled"}', values: 1+0x25 stale}
+      - {series: 'plainserve_serving_waiting{namespace="ml",name="pulling",reason="PodStartupStalled"}', values: 1+0x25 stale}
       - {series: 'plainserve_serving_groups{namespace="ml",name="pulling",state="ready"}', values: 0+0x30 1+0x30}
-      - {series: 'plainserve_pod_failures{namespace="ml",workload="pulling",reason="PodStartupStalled"}', values: 1+0x60}
+      - {series: 'plainserve_pod_failures{namespace="ml",workload="pulling",reason="PodStartupStalled"}', values: 1+0x25 stale}
+      - {series: 'plainserve_pod_waits{namespace="ml",workload="pulling",reason="PodStartupStalled"}', values: 1+0x25 stale}
       - {series: 'up{job="plainserve",component="extractor",instance="c"}', values: 1+0x60}
       - {series: 'up{job="plainserve",component="extractor",instance="d"}', values: 0+0x60}
       - {series: 'plainserve_leader{component="serving",instance="a"}', values: 1+0x60}
@@ -135,6 +139,105 @@ tests:
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 60m}
 
+  - name: a stuck mount pages, though a slow pull has the same reason
+    interval: 1m
+    input_series:
+      - {series: 'plainserve_serving_blocked{namespace="ml",name="qwen",reason="PodStartupStalled"}', values: 1+0x10}
+      - {series: 'plainserve_pod_failure_causes{namespace="ml",kind="ModelServing",workload="qwen",reason="PodStartupStalled",cause="SecretMissing"}', values: 1+0x10}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: PlainserveModelDown
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ml, name: qwen}
+            exp_annotations:
+              summary: "ml/qwen has no ready group: PodStartupStalled (SecretMissing)"
+              description: "For the cause and the fix: plainserve why serving/qwen -n ml"
+
+  - name: a node on its way pages nobody, until it is overdue
+    interval: 1m
+    input_series:
+      - {series: 'plainserve_serving_blocked{namespace="ml",name="qwen",reason="PodSchedulingFailed"}', values: 1+0x30}
+      - {series: 'plainserve_serving_waiting{namespace="ml",name="qwen",reason="PodSchedulingFailed"}', values: _ 1+0x18 stale}
+      - {series: 'plainserve_pod_failures{namespace="ml",workload="qwen",reason="PodSchedulingFailed"}', values: 1+0x30}
+      - {series: 'plainserve_pod_waits{namespace="ml",workload="qwen",reason="PodSchedulingFailed"}', values: _ 1+0x18 stale}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing", namespace!=""}[1h])', eval_time: 21m}
+      - expr: *about_models
+        eval_time: 22m
+        exp_samples: [{labels: '{alertname="PlainserveModelDown"}', value: 1}]
+
+  - name: a reason that keeps changing does not hold an alert back
+    interval: 1m
+    input_series:
+      - {series: 'plainserve_serving_blocked{namespace="ml",name="qwen",reason="OOMKilled"}', values: 1 stale 1 stale 1 stale}
+      - {series: 'plainserve_serving_blocked{namespace="ml",name="qwen",reason="ContainerCrashed"}', values: _ 1 stale 1 stale 1}
+      - {series: 'plainserve_pod_failures{namespace="ml",workload="vllm",reason="OOMKilled"}', values: 1 stale 1 stale 1 stale}
+      - {series: 'plainserve_pod_failures{namespace="ml",workload="vllm",reason="ContainerCrashed"}', values: _ 1 stale 1 stale 1}
+    promql_expr_test:
+      - expr: *about_models
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="PlainserveModelDown"}', value: 1}
+          - {labels: '{alertname="PlainservePodsFailing"}', value: 1}
+
+  - name: a wait that does not end warns, once for each workload
+    interval: 1m
+    input_series:
+      - {series: 'plainserve_serving_blocked{namespace="ml",name="qwen",reason="SchedulingGated"}', values: 1+0x130}
+      - {series: 'plainserve_serving_waiting{namespace="ml",name="qwen",reason="SchedulingGated"}', values: 1+0x130}
+      - {series: 'plainserve_serving_groups{namespace="ml",name="qwen",state="desired"}', values: 1+0x130}
+      - {series: 'plainserve_pod_failures{namespace="ml",workload="qwen",reason="SchedulingGated"}', values: 1+0x130}
+      - {series: 'plainserve_pod_waits{namespace="ml",workload="qwen",reason="SchedulingGated"}', values: 1+0x130}
+      - {series: 'plainserve_pod_failures{namespace="ml",workload="vllm",reason="PodStartupStalled"}', values: 2+0x130}
+      - {series: 'plainserve_pod_waits{namespace="ml",workload="vllm",reason="PodStartupStalled"}', values: 2+0x130}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: PlainserveModelWaiting
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ml, name: qwen}
+            exp_annotations:
+              summary: "ml/qwen has been waiting for half an hour: SchedulingGated"
+              description: "For the details: plainserve why serving/qwen -n ml"
+      - eval_time: 30m
+        alertname: PlainservePodsWaiting
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ml, workload: vllm}
+            exp_annotations:
+              summary: "ml/vllm has had waiting pods for half an hour: PodStartupStalled"
+              description: "For the cause and the fix: plainserve why vllm -n ml"
+    promql_expr_test:
+      - expr: *about_models
+        eval_time: 130m
+        exp_samples:
+          - {labels: '{alertname="PlainserveModelWaiting"}', value: 1}
+          - {labels: '{alertname="PlainservePodsWaiting"}', value: 1}
+
+  - name: a model that stays down with nothing to show warns, and one that is scaled to zero does not
+    interval: 1m
+    input_series:
+      - {series: 'plainserve_serving_groups{namespace="ml",name="qwen",state="desired"}', values: 1+0x120}
+      - {series: 'plainserve_serving_groups{namespace="ml",name="qwen",state="ready"}', values: 0+0x120}
+      - {series: 'plainserve_serving_groups{namespace="ml",name="idle",state="desired"}', values: 0+0x120}
+    alert_rule_test:
+      - eval_time: 120m
+        alertname: PlainserveModelNotStarting
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ml, name: qwen}
+            exp_annotations:
+              summary: "ml/qwen has had no ready group for two hours"
+              description: "For the details: plainserve why serving/qwen -n ml"
+
+  - name: a model that keeps filling its disk warns, and one whose nodes are drained does not
+    interval: 1m
+    input_series:
+      - {series: 'plainserve_serving_recent_failures{namespace="ml",name="a",reason="PodEvicted",cause="EphemeralStorageExceeded"}', values: 1+1x3}
+      - {series: 'plainserve_serving_recent_failures{namespace="ml",name="b",reason="PodTerminated",cause="EphemeralStorageExceeded"}', values: 1+1x3}
+      - {series: 'plainserve_serving_recent_failures{namespace="ml",name="c",reason="PodEvicted"}', values: 1+1x3}
+    promql_expr_test:
+      - expr: *about_models
+        eval_time: 3m
+        exp_samples: [{labels: '{alertname="PlainserveModelFlapping"}', value: 2}]
+
   - name: two extractors count another operator's failing pods once
     interval: 1m
     input_series:
@@ -144,7 +247,7 @@ tests:
       - eval_time: 5m
         alertname: PlainservePodsFailing
         exp_alerts:
-          - exp_labels: {severity: warning, namespace: ml, workload: isvc, role: predictor, reason: ContainerCrashed}
+          - exp_labels: {severity: warning, namespace: ml, workload: isvc, role: predictor}
             exp_annotations:
               summary: "ml/isvc has 3 failing pod(s): ContainerCrashed"
               description: "For the cause and the fix: plainserve why isvc -n ml"
@@ -161,7 +264,7 @@ tests:
       - eval_time: 5m
         alertname: PlainservePodsFailing
         exp_alerts:
-          - exp_labels: {severity: warning, namespace: ml, workload: vllm, reason: ContainerCrashed}
+          - exp_labels: {severity: warning, namespace: ml, workload: vllm}
             exp_annotations:
               summary: "ml/vllm has 6 failing pod(s): ContainerCrashed (GpuOutOfMemory)"
               description: "For the cause and the fix: plainserve why deployment/vllm -n ml"
@@ -175,7 +278,7 @@ tests:
       - eval_time: 5m
         alertname: PlainserveModelRejected
         exp_alerts:
-          - exp_labels: {severity: warning, namespace: ml, name: qwen, reason: InvalidSpec}
+          - exp_labels: {severity: warning, namespace: ml, name: qwen}
             exp_annotations:
               summary: "ml/qwen cannot be applied: InvalidSpec"
               description: "For the cause and the fix: plainserve why booster/qwen -n ml"
@@ -192,6 +295,17 @@ tests:
           - {labels: '{component="extractor"}', value: 1}
           - {labels: '{component="serving"}', value: 1}
           - {labels: '{component="booster"}', value: 1}
+
+  - name: a service that has gone is missed until it returns, and one that never came is not
+    interval: 5m
+    input_series:
+      - {series: 'up{job="plainserve",component="extractor"}', values: 1+0x400}
+      - {series: 'up{job="plainserve",component="serving"}', values: 1 stale _x358 1+0x40}
+    promql_expr_test:
+      - expr: &missed count by (component) (ALERTS{alertstate="firing"})
+        eval_time: 29h
+        exp_samples: [{labels: '{component="serving"}', value: 1}]
+      - {expr: *missed, eval_time: 30h1m}
 
   - name: each trouble of a service fires its own alert
     interval: 1m

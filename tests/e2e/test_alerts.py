@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from plainserve.api.reasons import WAITS
+from plainserve.api.reasons import Reason
 from tests.e2e.prometheus import ALERTS, MONITORING
 from tests.support.upstream import REPO
 
@@ -34,9 +34,23 @@ def test_every_alert_has_a_case_and_is_documented():
         assert set(re.findall(r"Plainserve\w+", file.read_text())) == names, file
 
 
-def test_the_reasons_that_stay_quiet_are_the_waits():
-    excluded = re.findall(r'reason!~"(.*?)"', ALERTS.read_text())
-    assert {frozenset(pattern.split("|")) for pattern in excluded} == {WAITS}
+def test_every_reason_of_a_model_that_is_down_pages_unless_it_is_a_wait(tmp_path):
+    series = (f'plainserve_serving_blocked{{name="{r}",reason="{r}"}}' for r in Reason)
+    case = {
+        "interval": "1m",
+        "input_series": [{"series": each, "values": "1+0x2"} for each in series],
+        "promql_expr_test": [
+            {
+                "expr": 'count(ALERTS{alertname="PlainserveModelDown",alertstate="firing"})',
+                "eval_time": "2m",
+                "exp_samples": [{"labels": "{}", "value": len(Reason)}],
+            }
+        ],
+    }
+    cases = tmp_path / "cases.yaml"
+    cases.write_text(yaml.safe_dump({"rule_files": [str(ALERTS)], "tests": [case]}))
+    result = promtool("test", "rules", cases)
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 def test_the_operators_copy_is_up_to_date(tmp_path):

@@ -77,6 +77,17 @@ def test_only_a_failure_of_the_present_spec_is_unhealthy(
     show(model, kind, "StatusStale", holds="Unknown")
     assert health(model) == UNDERWAY
 
+    for reason, cause, transition, verdict in [
+        ("PodStartupStalled", "SecretMissing", "BlockedByFailedLoad", FAILED),
+        ("PodSchedulingFailed", "NodeProvisioning", "InProgress", UNDERWAY),
+        ("PodSchedulingFailed", "InsufficientGpu", "BlockedByFailedLoad", FAILED),
+    ]:
+        show(model, kind, reason, holds=False)
+        info = {"reason": reason, "message": "the words", "cause": cause}
+        shown = {"transitionStatus": transition, "lastFailureInfo": info}
+        model.patch({"status": {"modelStatus": shown}}, "status")
+        assert health(model) == verdict, cause
+
     show(model, kind, "OOMKilled", holds=False)
     assert gitops.argo_health(model.get()) == ("Degraded", "OOMKilled: the words")
     model.set(field, 2)

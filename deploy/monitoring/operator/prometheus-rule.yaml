@@ -9,24 +9,24 @@ spec:
       rules:
         - alert: PlainserveModelDown
           expr: |
-            max by (namespace, name, reason) (
-              plainserve_serving_blocked{reason!~"SchedulingGated|PodStartupStalled"}
-            )
+            max by (namespace, name) (plainserve_serving_blocked unless plainserve_serving_waiting)
             unless on (namespace, name) plainserve_serving_groups{state="ready"} > 0
           for: 2m
           labels:
             severity: critical
           annotations:
             summary: >-
-              {{ $labels.namespace }}/{{ $labels.name }} has no ready group: {{ $labels.reason }}
+              {{ $labels.namespace }}/{{ $labels.name }} has no ready group
+              {{- with printf "topk(1, plainserve_serving_blocked{namespace=%q,name=%q})" $labels.namespace $labels.name | query }}
+              {{- $reason := . | first | label "reason" }}: {{ $reason }}
               {{- with printf "topk(1, plainserve_pod_failure_causes{namespace=%q,workload=%q,reason=%q,cause!=''})"
-              $labels.namespace $labels.name $labels.reason | query }} ({{ . | first | label "cause" }}){{ end }}
+              $labels.namespace $labels.name $reason | query }} ({{ . | first | label "cause" }}){{ end }}{{ end }}
             description: "For the cause and the fix: plainserve why serving/{{ $labels.name }} -n {{ $labels.namespace }}"
 
         - alert: PlainserveModelDegraded
           expr: |
-            max by (namespace, name, reason) (
-              plainserve_serving_blocked{reason!~"SchedulingGated|PodStartupStalled",reason!="RolledBack"}
+            max by (namespace, name) (
+              plainserve_serving_blocked{reason!="RolledBack"} unless plainserve_serving_waiting
             )
             and on (namespace, name) plainserve_serving_groups{state="ready"} > 0
           for: 10m
@@ -34,10 +34,41 @@ spec:
             severity: warning
           annotations:
             summary: >-
-              {{ $labels.namespace }}/{{ $labels.name }} serves, but has a failure: {{ $labels.reason }}
+              {{ $labels.namespace }}/{{ $labels.name }} serves, but has a failure
+              {{- with printf "topk(1, plainserve_serving_blocked{namespace=%q,name=%q})" $labels.namespace $labels.name | query }}
+              {{- $reason := . | first | label "reason" }}: {{ $reason }}
               {{- with printf "topk(1, plainserve_pod_failure_causes{namespace=%q,workload=%q,reason=%q,cause!=''})"
-              $labels.namespace $labels.name $labels.reason | query }} ({{ . | first | label "cause" }}){{ end }}
+              $labels.namespace $labels.name $reason | query }} ({{ . | first | label "cause" }}){{ end }}{{ end }}
             description: "For the cause and the fix: plainserve why serving/{{ $labels.name }} -n {{ $labels.namespace }}"
+
+        # Longer than the wait for a node, which turns into a failure by itself.
+        - alert: PlainserveModelWaiting
+          expr: |
+            max by (namespace, name) (plainserve_serving_waiting)
+          for: 30m
+          labels:
+            severity: warning
+          annotations:
+            summary: >-
+              {{ $labels.namespace }}/{{ $labels.name }} has been waiting for half an hour
+              {{- with printf "topk(1, plainserve_serving_blocked{namespace=%q,name=%q})" $labels.namespace $labels.name | query }}
+              {{- $reason := . | first | label "reason" }}: {{ $reason }}
+              {{- with printf "topk(1, plainserve_pod_failure_causes{namespace=%q,workload=%q,reason=%q,cause!=''})"
+              $labels.namespace $labels.name $reason | query }} ({{ . | first | label "cause" }}){{ end }}{{ end }}
+            description: "For the details: plainserve why serving/{{ $labels.name }} -n {{ $labels.namespace }}"
+
+        # For whatever else keeps a model down, such as a start that keeps beginning anew.
+        - alert: PlainserveModelNotStarting
+          expr: |
+            max by (namespace, name) (plainserve_serving_groups{state="desired"}) > 0
+            unless on (namespace, name) plainserve_serving_groups{state="ready"} > 0
+            unless on (namespace, name) ALERTS{alertstate="firing",alertname=~"PlainserveModelDown|PlainserveModelWaiting"}
+          for: 2h
+          labels:
+            severity: warning
+          annotations:
+            summary: "{{ $labels.namespace }}/{{ $labels.name }} has had no ready group for two hours"
+            description: "For the details: plainserve why serving/{{ $labels.name }} -n {{ $labels.namespace }}"
 
         - alert: PlainserveSlowStart
           expr: |
@@ -61,10 +92,14 @@ spec:
             summary: "{{ $labels.namespace }}/{{ $labels.name }} had a hung engine, which was restarted"
             description: "For what was seen: plainserve why serving/{{ $labels.name }} -n {{ $labels.namespace }}"
 
+        # An engine may serve for a while each time before it fills its disk.
         - alert: PlainserveModelFlapping
           expr: |
             max by (namespace, name, reason, cause) (
-              plainserve_serving_recent_failures{reason=~"ContainerCrashed|OOMKilled|EngineNotReady"}
+              (
+                plainserve_serving_recent_failures{reason=~"ContainerCrashed|OOMKilled|EngineNotReady|PodTerminated"}
+                or plainserve_serving_recent_failures{cause="EphemeralStorageExceeded"}
+              )
               - min_over_time(plainserve_serving_recent_failures[1h])
             ) >= 3
           labels:
@@ -86,47 +121,77 @@ spec:
         # These two reasons arise in the booster, so no ModelServing need show them.
         - alert: PlainserveModelRejected
           expr: |
-            max by (namespace, name, reason) (
+            max by (namespace, name) (
               plainserve_booster_active{reason=~"InvalidSpec|ModelAbnormal"}
             ) == 0
           for: 5m
           labels:
             severity: warning
           annotations:
-            summary: "{{ $labels.namespace }}/{{ $labels.name }} cannot be applied: {{ $labels.reason }}"
+            summary: >-
+              {{ $labels.namespace }}/{{ $labels.name }} cannot be applied
+              {{- with printf "plainserve_booster_active{namespace=%q,name=%q}" $labels.namespace $labels.name
+              | query }}: {{ . | first | label "reason" }}{{ end }}
             description: "For the cause and the fix: plainserve why booster/{{ $labels.name }} -n {{ $labels.namespace }}"
 
         # For what serving does not report: other workloads, and our models while it is down.
         - alert: PlainservePodsFailing
           expr: |
-            max by (namespace, workload, role, reason) (
-              plainserve_pod_failures{reason!~"SchedulingGated|PodStartupStalled"}
+            sum by (namespace, workload, role) (
+              max by (namespace, workload, role, reason) (
+                (plainserve_pod_failures - plainserve_pod_waits or plainserve_pod_failures) > 0
+              )
             )
             unless on (namespace, workload) label_replace(
-              plainserve_serving_blocked{reason!~"SchedulingGated|PodStartupStalled"},
-              "workload", "$1", "name", "(.+)"
+              plainserve_serving_blocked unless plainserve_serving_waiting, "workload", "$1", "name", "(.+)"
             )
           for: 5m
           labels:
             severity: warning
           annotations:
             summary: >-
-              {{ $labels.namespace }}/{{ $labels.workload }} has {{ $value }} failing pod(s): {{ $labels.reason }}
+              {{ $labels.namespace }}/{{ $labels.workload }} has {{ $value }} failing pod(s)
+              {{- with printf "topk(1, plainserve_pod_failures{namespace=%q,workload=%q})" $labels.namespace $labels.workload | query }}
+              {{- $reason := . | first | label "reason" }}: {{ $reason }}
               {{- with printf "topk(1, plainserve_pod_failure_causes{namespace=%q,workload=%q,reason=%q,cause!=''})"
-              $labels.namespace $labels.workload $labels.reason | query }} ({{ . | first | label "cause" }}){{ end }}
+              $labels.namespace $labels.workload $reason | query }} ({{ . | first | label "cause" }}){{ end }}{{ end }}
             description: >-
               For the cause and the fix: plainserve why
-              {{ with printf "plainserve_pod_failure_causes{namespace=%q,workload=%q,reason=%q,kind!='RayCluster'}"
-              $labels.namespace $labels.workload $labels.reason | query }}{{ . | first | label "kind" | toLower }}/{{ end }}
+              {{ with printf "plainserve_pod_failure_causes{namespace=%q,workload=%q,kind!='RayCluster'}"
+              $labels.namespace $labels.workload | query }}{{ . | first | label "kind" | toLower }}/{{ end }}
+              {{- $labels.workload }} -n {{ $labels.namespace }}
+
+        - alert: PlainservePodsWaiting
+          expr: |
+            max by (namespace, workload, role) (plainserve_pod_waits)
+            unless on (namespace, workload) label_replace(
+              plainserve_serving_blocked, "workload", "$1", "name", "(.+)"
+            )
+          for: 30m
+          labels:
+            severity: warning
+          annotations:
+            summary: >-
+              {{ $labels.namespace }}/{{ $labels.workload }} has had waiting pods for half an hour
+              {{- with printf "topk(1, plainserve_pod_waits{namespace=%q,workload=%q})" $labels.namespace $labels.workload | query }}
+              {{- $reason := . | first | label "reason" }}: {{ $reason }}
+              {{- with printf "topk(1, plainserve_pod_failure_causes{namespace=%q,workload=%q,reason=%q,cause!=''})"
+              $labels.namespace $labels.workload $reason | query }} ({{ . | first | label "cause" }}){{ end }}{{ end }}
+            description: >-
+              For the cause and the fix: plainserve why
+              {{ with printf "plainserve_pod_failure_causes{namespace=%q,workload=%q,kind!='RayCluster'}"
+              $labels.namespace $labels.workload | query }}{{ . | first | label "kind" | toLower }}/{{ end }}
               {{- $labels.workload }} -n {{ $labels.namespace }}
 
     - name: plainserve-services
       rules:
-        # Every installation has the extractor. The other two are missed only if they were there.
+        # Every installation has the extractor. The other two are missed only if they were there,
+        # and from then on the alert remembers them itself.
         - alert: PlainserveServiceDown
           expr: |
             (
               group by (component) (max_over_time(up{job="plainserve"}[1d]))
+              or group by (component) (max_over_time(ALERTS{alertname="PlainserveServiceDown"}[1h]))
               or label_replace(vector(1), "component", "extractor", "", "")
             )
             unless on (component) up{job="plainserve"} == 1
@@ -156,7 +221,7 @@ spec:
             severity: warning
           annotations:
             summary: "plainserve-{{ $labels.component }} writes nothing, because Kthena's controller is installed"
-            description: "Remove the Deployment kthena-controller-manager or scale it to zero, or run the extractor alone."
+            description: "Remove the Deployment that the log names or scale it to zero, or run the extractor alone."
 
         - alert: PlainserveModelsLeftAlone
           expr: max by (component) (plainserve_models_left_alone) > 0
