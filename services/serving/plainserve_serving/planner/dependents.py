@@ -13,7 +13,7 @@ from plainserve_serving.manifests import children, pod_group
 from plainserve_serving.planner import gangs, repairs
 from plainserve_serving.planner.layout import Group
 from plainserve_serving.planner.plan import Plan, scale_target
-from plainserve_serving.spec.last_valid import record_of
+from plainserve_serving.spec.last_valid import mark_as_last, record_of
 from plainserve_serving.spec.revisions import RoleTemplate
 
 Scope: TypeAlias = tuple[int | str, ...] | str
@@ -173,7 +173,8 @@ def _revisions(
     kind, spec = kinds.CONTROLLER_REVISION, plan.context.spec
     for revision in filter(None, map(plan.context.revision, sorted(plan.revisions_in_use()))):
         name = children.revision_name(owner, revision.name)
-        annotations = record_of(spec) if revision.name == recorded else {}
+        is_last = revision.name == recorded
+        annotations = record_of(spec) | mark_as_last(name, existing.revisions) if is_last else {}
         stored = existing.revisions.get(name)
         dependents.repair(owner, kind, stored, {labels.REVISION: revision.name}, annotations)
         manifest = partial(children.controller_revision, owner, revision, annotations)
