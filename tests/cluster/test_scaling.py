@@ -21,7 +21,6 @@ def test_pods_and_services_have_kthenas_names_labels_and_variables(stack):
         "annotations": {"note": "kept"},
     }
     prefill["workerTemplate"]["spec"] |= {
-        "schedulerName": "ignored",
         "initContainers": [
             {
                 "name": "first",

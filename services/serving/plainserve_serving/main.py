@@ -45,7 +45,7 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
         subscription = Subscription(extractor, options.namespace, controller.add, revisit_failures)
         summaries = SummarySender(peer(options.booster_address))
         writer = StatusWriter(client, caches, summaries, events, lull, controller.add)
-        budgets = BudgetKeeper(client, caches, options.namespace)
+        budgets = BudgetKeeper(client, caches, options.namespace, events)
         reconciler = Reconciler(
             client, caches, subscription, writer, events, take_over, budgets, options.max_pods
         )

@@ -159,6 +159,7 @@ class Reconciler:
         surroundings = (
             serving.metadata.generation,
             serving.metadata.annotations,
+            serving.metadata.labels,
             remembered(serving.status),
             subscription.streaming,
             self._caches.pod_groups.served,

@@ -1,8 +1,9 @@
 """Reads each generation of a ModelServing's spec once."""
 
 from datetime import datetime, timedelta
+from functools import partial
 
-from plainserve.api import kinds
+from plainserve.api import kinds, scheduling
 from plainserve.api.checks.violation import InvalidSpecError, Violation
 from plainserve.api.kinds import ModelServing
 from plainserve.api.reasons import Reason
@@ -10,9 +11,9 @@ from plainserve.api.status import AVAILABLE
 from plainserve.kube.backoff import Backoff
 from plainserve_serving.controller.dry_run import DryRunResult
 from plainserve_serving.planner.children import Children
-from plainserve_serving.spec import Spec, read_spec
+from plainserve_serving.spec import Spec
+from plainserve_serving.spec.acceptance import accept_spec
 from plainserve_serving.spec.last_valid import last_valid_spec
-from plainserve_serving.spec.scheduler import pick_scheduler
 
 # What the API server calls invalid depends on the cluster, as on a LimitRange's defaults.
 _RETRY = Backoff(first=5, longest=60)
@@ -33,18 +34,23 @@ class SpecCache:
         self._refused: Spec | None = None
         self._refusals = 0
         self._max_pods = max_pods
-        self._generation = -1
+        self._version: object = None
 
     def has_read(self, serving: ModelServing) -> bool:
-        return self._generation == serving.metadata.generation
+        return self._version == _version_of(serving)
 
     def read(self, serving: ModelServing, children: Children, *, has_volcano: bool) -> None:
-        self._generation = serving.metadata.generation
+        self._version = _version_of(serving)
         self._refused, self._refusals, self.retry_at = None, 0, None
-        earlier = self.spec.scheduler if self.spec else ""
-        scheduler = pick_scheduler(earlier, children.pods().values(), has_volcano=has_volcano)
         try:
-            self.untried = read_spec(serving.name, serving.decode_spec(), self._max_pods, scheduler)
+            self.untried = accept_spec(
+                serving,
+                serving.decode_spec(),
+                self._max_pods,
+                has_volcano=has_volcano,
+                last_valid=partial(self.last_valid, serving, children),
+                pods=children.pods().values(),
+            )
         except InvalidSpecError as error:
             self.untried, self.violations = None, error.violations
         if self.untried and _has_passed(serving):
@@ -71,6 +77,11 @@ class SpecCache:
             revisions = children.of_kind(kinds.CONTROLLER_REVISION)
             self.spec = last_valid_spec(serving, revisions, children.pods(), self._max_pods)
         return self.spec
+
+
+def _version_of(serving: ModelServing) -> object:
+    """The queue is in the metadata, where an edit makes no new generation."""
+    return serving.metadata.generation, scheduling.queue_of(serving)
 
 
 def _has_passed(serving: ModelServing) -> bool:

@@ -203,8 +203,9 @@ class ServingState:
             self.tracker.failures,
             spec_is_valid=not self.specs.violations,
             own_revision=spec.revision.name,
+            refused=self.backoff.rejections,
         )
-        self.commits = pin_commits(decided, self._revisions.stored, dependents)
+        self.commits = pin_commits(decided, self._revisions.stored, self.children, dependents)
         return dependents
 
     def status(

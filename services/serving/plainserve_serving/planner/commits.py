@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from plainserve.api import kinds, labels
 from plainserve.api.meta import Json, Object
 from plainserve.api.pod import Pod
+from plainserve_serving.planner.children import Children
 from plainserve_serving.planner.dependents import Change, DependentsPlan, Removal
 from plainserve_serving.planner.layout import Group
 from plainserve_serving.planner.plan import Plan
@@ -17,10 +18,11 @@ from plainserve_serving.spec.revisions import Revision
 
 _REPORT = re.compile(r"commit ([0-9a-f]{7,64})\s*")
 _FIELD = f"metadata.annotations['{labels.MODEL_COMMIT}']"
+_GONE = "PinnedCommitGone"
 
 
 def pin_commits(
-    plan: Plan, stored: Mapping[str, Object], dependents: DependentsPlan
+    plan: Plan, stored: Mapping[str, Object], children: Children, dependents: DependentsPlan
 ) -> dict[str, str]:
     """Gives each revision's commit, and adds the writes that keep to it.
 
@@ -29,39 +31,18 @@ def pin_commits(
     revisions = {r.name: r for r in map(plan.context.revision, stored) if r and _can_pin(r)}
     if not revisions:
         return {}
-    recorded = {
-        name: commit
-        for name in revisions
-        if (commit := stored[name].metadata.annotations.get(labels.MODEL_COMMIT))
-    }
-    groups = plan.layout.members()
-    reports = {group.ordinal: list(_reports(group)) for group in groups}
-    commits = dict(recorded)
-    _inherit(commits, revisions)
-    # Where serving was down while two pods disagreed, the one that answers requests wins.
-    everyone = (report for found in reports.values() for report in found)
-    for _, revision, commit in sorted(everyone, key=lambda report: not report[0].ready):
-        if revision in revisions and revision not in commits:
-            commits[revision] = commit
-            _inherit(commits, revisions)
-    for name in commits.keys() - recorded.keys():
-        patch = {"metadata": {"annotations": {labels.MODEL_COMMIT: commits[name]}}}
-        dependents.change.append(Change(kinds.CONTROLLER_REVISION, stored[name], patch))
-
-    # A pod that was given a commit is never replaced for this, so no loop can arise.
-    strays = {
-        ordinal: [
-            pod
-            for pod, revision, commit in found
-            if recorded.get(revision, commit) != commit
-            and labels.MODEL_COMMIT not in pod.metadata.annotations
-        ]
-        for ordinal, found in reports.items()
-    }
-    for pod in (pod for pods in strays.values() for pod in pods):
-        others = (plan.context.group_unit(g).serving for g in groups if not strays[g.ordinal])
-        if not pod.ready or any(others):
-            dependents.remove.append(Removal(kinds.POD, pod))
+    recorded = {name: commit for name in revisions if (commit := _pin_of(stored[name]))}
+    unfetchable = list(_asking_for_what_is_gone(plan))
+    # A commit that has left its source is given up once no pod has it, or the model stays down.
+    gone = set(map(_pin_of, unfetchable))
+    gone -= set(map(_reported_by, children.pods().values())) if gone else set()
+    commits = _decide(plan, revisions, {n: c for n, c in recorded.items() if c not in gone})
+    for name in revisions:
+        if commits.get(name) != recorded.get(name):
+            patch = {"metadata": {"annotations": {labels.MODEL_COMMIT: commits.get(name)}}}
+            dependents.change.append(Change(kinds.CONTROLLER_REVISION, stored[name], patch))
+    released = [pod for pod in unfetchable if _pin_of(pod) not in recorded.values()]
+    dependents.remove += [Removal(kinds.POD, pod) for pod in (*released, *_strays(plan, recorded))]
     return commits
 
 
@@ -81,24 +62,73 @@ def _can_pin(revision: Revision) -> bool:
     )
 
 
-def _inherit(commits: dict[str, str], revisions: Mapping[str, Revision]) -> None:
+def _decide(plan: Plan, revisions: Mapping[str, Revision], kept: dict[str, str]) -> dict[str, str]:
+    commits = kept | _inherited(kept, revisions)
+    reports = (report for group in plan.layout.members() for report in _reports(group))
+    # Where serving was down while two pods disagreed, the one that answers requests wins.
+    for _, revision, commit in sorted(reports, key=lambda report: not report[0].ready):
+        if revision in revisions and revision not in commits:
+            commits[revision] = commit
+            commits |= _inherited(commits, revisions)
+    return commits
+
+
+def _inherited(commits: Mapping[str, str], revisions: Mapping[str, Revision]) -> dict[str, str]:
     """Revisions that have a role in common run side by side as one model."""
     by_role = {
         role.hash: commit
         for name, commit in sorted(commits.items())
         for role in revisions[name].roles.values()
     }
-    for name, revision in revisions.items():
-        for role in revision.roles.values():
-            if role.hash in by_role:
-                commits.setdefault(name, by_role[role.hash])
+    return {
+        name: by_role[role.hash]
+        for name, revision in revisions.items()
+        for role in revision.roles.values()
+        if name not in commits and role.hash in by_role
+    }
+
+
+def _strays(plan: Plan, recorded: Mapping[str, str]) -> list[Pod]:
+    """The pods that began before their revision had a commit, and fetched another.
+
+    One that serves already goes only while a group with the right commit serves too.
+    """
+    strays, sound = [], []
+    for group in plan.layout.members():
+        found = [
+            pod
+            for pod, revision, commit in _reports(group)
+            if recorded.get(revision, commit) != commit and not _pin_of(pod)
+        ]
+        strays += found
+        sound += [] if found else [group]
+    has_spare = bool(strays) and any(plan.context.group_unit(group).serving for group in sound)
+    return [pod for pod in strays if has_spare or not pod.ready]
+
+
+def _asking_for_what_is_gone(plan: Plan) -> Iterator[Pod]:
+    for slot, pod in plan.pods.items():
+        failure = plan.context.failures.get(slot)
+        is_own = failure is not None and failure.pod_uid == pod.uid and not pod.terminating
+        if failure and is_own and failure.cause == _GONE and _pin_of(pod):
+            yield pod
 
 
 def _reports(group: Group) -> Iterator[tuple[Pod, str, str]]:
     """Each pod whose download has ended, with its revision and its commit."""
     for replica in group.replicas.values():
         for pod in replica.pods.values():
-            for container in pod.status.init_container_statuses:
-                ended = container.state.terminated
-                if ended and container.completed and (report := _REPORT.fullmatch(ended.message)):
-                    yield pod, replica.revision, report[1]
+            if commit := _reported_by(pod):
+                yield pod, replica.revision, commit
+
+
+def _reported_by(pod: Pod) -> str | None:
+    for container in pod.status.init_container_statuses:
+        ended = container.state.terminated
+        if ended and container.completed and (report := _REPORT.fullmatch(ended.message)):
+            return report[1]
+    return None
+
+
+def _pin_of(obj: Object) -> str | None:
+    return obj.metadata.annotations.get(labels.MODEL_COMMIT)
