@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,8 +18,8 @@ from plainserve.api.meta import Object
 from plainserve_cli.local_cluster.control_plane import ControlPlane
 from plainserve_cli.local_cluster.processes import free_port
 from tests.support import foreign, manifests
-from tests.support.asking import explained, why, why_environment
-from tests.support.crashes import CUDA_FIX, CUDA_OOM, Account, ago, crash, play, stamp
+from tests.support.asking import explained, plainserve, why, why_environment
+from tests.support.crashes import CUDA_FIX, CUDA_OOM, Account, ago, crash, play, stamp, warn
 from tests.support.log_server import API_SERVER_FLAGS, LogServer
 from tests.support.model_configs import write_model
 from tests.support.models import new_namespace
@@ -209,6 +210,18 @@ def test_a_status_that_is_too_hopeful_is_not_believed(here):
     play(here.cluster, pod, "still-loading")
     told = here.explained("stale")
     assert (told["state"], told["available"]) == ("Loading", False)
+
+
+def test_a_wait_ends_on_an_engine_that_its_probe_can_never_reach(here):
+    (pod,) = here.serving("local", "0-leader-0-0")
+    here.report(kinds.MODEL_SERVING, "local", "Progressing", True, "Waiting", observedGeneration=1)
+    play(here.cluster, pod, "still-loading")
+    here.logs.put(pod, "main: server is listening on http://127.0.0.1:8000", at=ago(20))
+    refused = "Readiness probe failed: dial tcp 10.0.0.5:8000: connect: connection refused"
+    warn(here.cluster, pod, refused)
+    place = SimpleNamespace(plane=here.plane, namespace=here.name)
+    result = plainserve(place, "wait", "local", "--timeout=0")
+    assert (result.exit_code, "LoopbackHost" in result.stdout) == (1, True)
 
 
 def test_our_condition_tells_when_the_pod_is_gone(here):

@@ -59,7 +59,7 @@ def abandoned(plane, tmp_path_factory):
     """Models that served until serving and the booster were stopped."""
     with running_stack(plane, tmp_path_factory.mktemp("services")) as stack:
         models = stack.create_ready(
-            *map(booster, ("well", "misled", "bare", "hidden")),
+            *map(booster, ("well", "misled", "bare", "hidden", "marked")),
             serving("wide", role(workers=1)),
             serving("two", replicas=2),
         )
@@ -123,6 +123,20 @@ def test_a_user_who_may_not_read_the_leases_is_told_what_their_namespace_shows(a
     assert (model["available"], model["controllersDown"]) == (False, [])
     assert model["detail"].startswith("Its status is stale: it says ready, but 1 pod is missing.")
     assert "has no endpoints" in model["detail"]
+
+
+def test_the_boosters_mark_tells_a_user_who_may_read_no_lease(abandoned):
+    stack, models = abandoned
+    status = models["marked"].status
+    (active,) = (condition for condition in status["conditions"] if condition["type"] == "Active")
+    active |= {"status": "Unknown", "reason": "StatusStale"}
+    status["modelStatus"]["transitionStatus"] = "InProgress"
+    models["marked"].patch({"status": status}, "status")
+    reader = tenant(stack, "modelboosters", "modelservings", "pods")
+    model = told(stack, "marked", reader)
+    assert (model["state"], model["controllersDown"]) == ("Serving", ["plainserve-serving"])
+    remove_pod(stack, models["marked"])
+    assert told(stack, "marked", reader)["failure"]["reason"] == "ControllersDown"
 
 
 def lapsed_lease(name):

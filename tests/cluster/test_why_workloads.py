@@ -270,6 +270,40 @@ def test_a_deployment_shows_its_stage_and_the_port_that_its_probe_misses(here):
     text = " ".join(here.why("deploy/vllm").stdout.split())
     assert "connection refused" in text
     assert "port 8000" in text
+    here.logs.put(pod, "main: server is listening on http://0.0.0.0:8000", at=ago(240))
+    assert here.explained("deploy/vllm", "Failed")["failure"]["cause"] == "ProbeMisdirected"
+
+
+def test_what_keeps_a_deployments_pod_from_ever_starting_is_a_failure(here):
+    for name in ("mounting", "local"):
+        here.create(DEPLOYMENT, name)
+    (mounting,), (local,) = here.pods("mounting"), here.pods("local")
+
+    def creating(status):
+        status["phase"] = "Pending"
+        status["containerStatuses"][-1]["state"] = {"waiting": {"reason": "ContainerCreating"}}
+
+    play(here.cluster, mounting, "still-loading", creating)
+    missing = 'MountVolume.SetUp failed for volume "key" : secret "key" not found'
+    warn(here.cluster, mounting, missing, reason="FailedMount", seconds_ago=-1)
+    assert here.explained("deploy/mounting", "Failed")["failure"]["cause"] == "SecretMissing"
+    play(here.cluster, local, "still-loading")
+    here.logs.put(local, "main: server is listening on http://127.0.0.1:8000", at=ago(20))
+    warn(
+        here.cluster,
+        local,
+        "Readiness probe failed: dial tcp 10.0.0.5:8000: connect: connection refused",
+    )
+    assert here.explained("deploy/local", "Failed")["failure"]["cause"] == "LoopbackHost"
+
+
+def test_an_eviction_for_disk_is_not_blamed_on_the_command(here):
+    pod = here.pod("full")
+    play(here.cluster, pod, "exits-zero", lambda status: status.update(phase="Succeeded"))
+    over = "Pod ephemeral local storage usage exceeds the total limit of containers 50Mi. "
+    warn(here.cluster, pod, over, reason="Evicted")
+    failure = here.explained("pod/full", "Failed")["failure"]
+    assert "ephemeral-storage" in failure["hint"]
 
 
 def test_a_workload_with_no_probe_is_called_unverified(here):

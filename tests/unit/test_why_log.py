@@ -255,6 +255,12 @@ def test_all_of_a_varied_log_is_judged_as_a_short_one_would_be():
     assert why("--log=-", log=noise).stderr == ""
 
 
+def test_an_error_that_a_serving_engine_logged_long_ago_is_no_cause():
+    caught = f"ERROR 03-04 10:00:02 [api.py:1] {CUDA_OOM}\n"
+    assert explained(varied(MEBIBYTE) + caught + varied(MEBIBYTE + 1))
+    assert explained(HEALTHY + varied(MEBIBYTE) + caught + varied(MEBIBYTE + 1)) is None
+
+
 def test_one_pods_varied_lines_do_not_hide_anothers_error():
     log = prefixed("[pod/a/engine] ", CRASH)
     log += prefixed("[pod/b/engine] ", varied(3 * MEBIBYTE) + HEALTHY)

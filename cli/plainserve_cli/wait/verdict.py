@@ -15,6 +15,8 @@ from plainserve_cli.why.report import State
 from plainserve_cli.why.selected_failure import SelectedFailure
 
 _NEEDS_A_CHANGE = "it needs a change, as no retry can cure this"
+# The engine runs, so it looks like a try that is under way, but its probe can never reach it.
+_NEVER_REACHED = ("LoopbackHost", "ProbeMisdirected")
 
 
 class Verdict(NamedTuple):
@@ -78,7 +80,8 @@ def _hopeless(view: OurView, selected: SelectedFailure) -> str:
 
 
 def _hopeless_on(failure: Failure, pod: Pod) -> str:
-    if failure.cause in retries.FUTILE and not retries.is_trying(failure, pod):
+    is_futile = failure.cause in retries.FUTILE and not retries.is_trying(failure, pod)
+    if is_futile or failure.cause in _NEVER_REACHED:
         return _NEEDS_A_CHANGE
     out_of_tries = retries.is_out_of_tries(failure, pod)
     return f"it has failed {retries.MOST_TRIES} times or more" if out_of_tries else ""

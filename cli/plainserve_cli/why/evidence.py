@@ -50,7 +50,7 @@ class EvidenceLoader:
         self, view: View, among: Callable[[Pod], bool] | None
     ) -> SelectedFailure | None:
         found = select_failure(view, utc_now(), among)
-        if found is None or found.request is None:
+        if found is None or found.request is None or found.request.pod.uid in view.obstacles:
             return found
         failure = found.failure
         if self._read_logs and (better := (await self._read(found.request)).better):

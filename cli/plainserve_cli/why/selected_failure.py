@@ -15,7 +15,7 @@ from plainserve.api.reasons import is_wait
 from plainserve_cli.why.adapters.base import View
 from plainserve_cli.why.outages import Outage
 from plainserve_extractor.controller.public import EvidenceRequest
-from plainserve_extractor.public import Thresholds, classify
+from plainserve_extractor.public import Thresholds, classify, to_failure
 
 
 class SelectedFailure(NamedTuple):
@@ -58,6 +58,9 @@ def _of_pods_or_status(
         if history.failure and history.classification:
             failures[slot] = history.failure
             requests[slot] = EvidenceRequest(pod, history.classification)
+        elif obstacle := view.obstacles.get(pod.uid):
+            failures[slot] = to_failure(obstacle.classification, pod, now)
+            requests[slot] = obstacle
     if stored and (home := view.slot_of(stored.pod)):
         if home in pods and not failures and has_recovered(view):
             return None  # the status lags behind

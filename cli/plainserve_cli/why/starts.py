@@ -1,4 +1,4 @@
-"""Reads how far a model's pods have got with starting, where no status says so."""
+"""Reads how far a model's pods have got with starting, and what keeps them from it."""
 
 import asyncio
 from collections.abc import Sequence
@@ -8,13 +8,14 @@ from plainserve.api.pod import Pod
 from plainserve.api.status import Progress, Stage
 from plainserve.kube.client import Client
 from plainserve_cli.why.adapters.base import View
-from plainserve_extractor.controller.public import read_progress
+from plainserve_extractor.controller.public import EvidenceRequest, read_progress
 from plainserve_extractor.public import (
     Readings,
     Step,
     Thresholds,
     classify,
     next_source,
+    obstacle_of,
     progress_of,
     step_of,
 )
@@ -37,16 +38,17 @@ class StartLoader:
 
     async def attach(self, views: Sequence[View]) -> None:
         self._earlier, self._readings = self._readings, {}
-        await asyncio.gather(*(self._attach(view) for view in views if not view.stored_progress()))
+        unknown = (view for view in views if view.stored_failure() or not view.stored_progress())
+        await asyncio.gather(*map(self._attach, unknown))
 
     async def _attach(self, view: View) -> None:
         starting = sorted(_starting(view), key=lambda start: _STAGES.index(start[1].stage))
-        found = await asyncio.gather(*(self._read(*start) for start in starting[:_MOST_PODS]))
+        found = await asyncio.gather(*(self._read(view, *start) for start in starting[:_MOST_PODS]))
         view.observed_progress = min(
             found, key=lambda p: (_STAGES.index(p.stage), p.percent or 0), default=None
         )
 
-    async def _read(self, pod: Pod, step: Step) -> Progress:
+    async def _read(self, view: View, pod: Pod, step: Step) -> Progress:
         readings = self._earlier.get((pod.uid, step), Readings())
         sources = set()
         # The log may show that the engine listens, and then the Events tell what its probe met.
@@ -57,6 +59,8 @@ class StartLoader:
             async with self._readers:
                 readings = await read_progress(self._client, pod, step, readings)
         self._readings[pod.uid, step] = readings
+        if obstacle := obstacle_of(pod, step, readings):
+            view.obstacles[pod.uid] = EvidenceRequest(pod, obstacle)
         return progress_of(pod.name, step, readings)
 
 

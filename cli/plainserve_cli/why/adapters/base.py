@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar
 
 from plainserve.api.failure import Failure
 from plainserve.api.kinds import Kind
@@ -12,6 +12,9 @@ from plainserve.api.pod import Pod
 from plainserve.api.status import Condition, ModelStatus, Progress, Status, Transition
 from plainserve_cli.why.refusals import WorkloadEvent
 from plainserve_extractor.public import membership
+
+if TYPE_CHECKING:  # `why --log` must not import the Kubernetes client
+    from plainserve_extractor.controller.public import EvidenceRequest
 
 T = TypeVar("T", bound=Object)
 
@@ -52,6 +55,8 @@ class ModelView(Generic[T]):
         self.controllers_down: set[str] = set()
         self.observed_progress: Progress | None = None
         """What its pods' logs and Events show, where the status has no progress."""
+        self.obstacles: dict[str, EvidenceRequest] = {}
+        """By a pod's UID, what those show to keep it from ever starting."""
 
     @property
     def condition(self) -> Condition | None:

@@ -12,14 +12,13 @@ from plainserve.api.kinds import ModelBooster, ModelServing
 from plainserve.api.meta import EPOCH, Json
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
-from plainserve.api.reasons import POD_REASONS, is_wait
+from plainserve.api.reasons import POD_REASONS, STATUS_STALE, is_wait
 from plainserve.api.status import ACTIVE, AVAILABLE, UPDATE_IN_PROGRESS, ModelStatus, Status
 from plainserve_cli.why import outages
 from plainserve_cli.why.adapters.base import ModelView
 from plainserve_serving.public import read_spec
 
 _SERVING, _BOOSTER = "plainserve-serving", "plainserve-booster"
-_STATUS_STALE = "StatusStale"
 
 
 class _OurView(ModelView[ModelBooster | ModelServing]):
@@ -182,7 +181,7 @@ class BoosterView(_OurView):
 
     def __init__(self, obj: ModelBooster) -> None:
         super().__init__(obj)
-        self._is_marked_stale = bool(self.condition and self.condition.reason == _STATUS_STALE)
+        self._is_marked_stale = bool(self.condition and self.condition.reason == STATUS_STALE)
         if self._is_marked_stale:
             self.controllers_down.add(_SERVING)
 

@@ -1,7 +1,7 @@
 """Builds the report on a saved log, in the form of the report on a model."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 from plainserve.api import message
 from plainserve.api.reasons import Reason
@@ -9,19 +9,14 @@ from plainserve.api.redaction.redact import clean
 from plainserve_cli.terminal import safe
 from plainserve_cli.why.report import FailureReport, ModelReport, Report, Source, State
 from plainserve_cli.why.saved_log.repeats import without_repeats
-from plainserve_cli.why.saved_log.search import standing_errors
+from plainserve_cli.why.saved_log.search import diagnose_all, is_long
 from plainserve_cli.why.saved_log.streams import Origin, read_streams
 from plainserve_extractor.public import Diagnosis, diagnose
 
 
-def report_on_log(name: str, log: str, earlier: Iterable[str], exit_code: int | None) -> Report:
+def report_on_log(name: str, log: str, earlier: Iterator[str], exit_code: int | None) -> Report:
     """`earlier` has the parts of the log that come before `log`. They are read only if need be."""
-    streams = {origin: without_repeats(text) for origin, text in read_streams(log).items()}
-    errors = _errors(streams, exit_code)
-    is_explained = any(diagnosis.cause and diagnosis.evidence for _, diagnosis in errors)
-    if not is_explained:
-        standing = standing_errors(itertools.chain(earlier, [log]), exit_code)
-        errors = _errors(streams | standing, exit_code)
+    errors = _errors(_diagnoses(log, earlier, exit_code), exit_code)
     failure = _failure(errors, exit_code) if errors else None
     model = ModelReport(
         kind="Log",
@@ -42,13 +37,28 @@ def report_on_log(name: str, log: str, earlier: Iterable[str], exit_code: int | 
     return Report([model], notes)
 
 
-def _errors(streams: dict[Origin, str], exit_code: int | None) -> list[tuple[Origin, Diagnosis]]:
-    """The one to show comes first: one with a cause, and else that of the longest stream."""
+def _diagnoses(log: str, earlier: Iterator[str], exit_code: int | None) -> dict[Origin, Diagnosis]:
+    """Of each stream, the longest first."""
+    streams = {origin: without_repeats(text) for origin, text in read_streams(log).items()}
+    longest_first = sorted(streams, key=lambda origin: -len(streams[origin]))
+    of_end = {origin: diagnose(streams[origin], exit_code=exit_code) for origin in longest_first}
+    if any(diagnosis.cause and diagnosis.evidence for diagnosis in of_end.values()):
+        return of_end
+    start = next(earlier, "")
+    if not (start or any(map(is_long, streams.values()))):
+        return of_end
+    return of_end | diagnose_all(itertools.chain([start], earlier, [log]), exit_code)
+
+
+def _errors(
+    found: dict[Origin, Diagnosis], exit_code: int | None
+) -> list[tuple[Origin, Diagnosis]]:
+    """The one to show comes first: the first that has a cause, if any has."""
     by_code_alone = diagnose("", exit_code=exit_code)
     errors = [
         (origin, diagnosis)
-        for origin, text in sorted(streams.items(), key=lambda stream: -len(stream[1]))
-        if (diagnosis := diagnose(text, exit_code=exit_code)) not in (by_code_alone, Diagnosis())
+        for origin, diagnosis in found.items()
+        if diagnosis not in (by_code_alone, Diagnosis())
         # systemd says that a service has failed, and not why or whether it came back.
         and (origin.container != "systemd" or diagnosis.cause)
     ]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from plainserve_cli.why.saved_log.repeats import without_repeats
 from plainserve_cli.why.saved_log.streams import Origin, read_streams
-from plainserve_extractor.public import Diagnosis, diagnose
+from plainserve_extractor.public import Diagnosis, diagnose, has_served
 
 # Three stretches together stay within what one diagnosis reads.
 _STRETCH_LINES, _STRETCH_SIZE = 1200, 96 * 1024
@@ -17,8 +17,13 @@ _OVERLAP_LINES, _OVERLAP_SIZE = 60, 8 * 1024
 _MOST_STREAMS = 200
 
 
-def standing_errors(parts: Iterable[str], exit_code: int | None) -> dict[Origin, str]:
-    """Of each stream that ends with an error, the lines that show it. `parts` end with a line."""
+def is_long(text: str) -> bool:
+    """One diagnosis may not reach its start."""
+    return len(text) > 3 * _STRETCH_SIZE or text.count("\n") + text.count("\r") > 3 * _STRETCH_LINES
+
+
+def diagnose_all(parts: Iterable[str], exit_code: int | None) -> dict[Origin, Diagnosis]:
+    """The diagnosis of each stream. Each of `parts` ends with a line."""
     searches: dict[Origin, _Search] = {}
     for part in parts:
         for origin, text in read_streams(part).items():
@@ -28,7 +33,7 @@ def standing_errors(parts: Iterable[str], exit_code: int | None) -> dict[Origin,
             if len(searches) > _MOST_STREAMS:
                 # The one that has been silent for longest goes, if possible one with no error.
                 del searches[min(searches, key=lambda other: bool(searches[other].held))]
-    return {origin: "".join(search.held) for origin, search in searches.items() if search.held}
+    return {origin: search.found for origin, search in searches.items()}
 
 
 class _Search:
@@ -37,27 +42,29 @@ class _Search:
     def __init__(self, exit_code: int | None) -> None:
         self.held: list[str] = []
         """At most two stretches, which show the error that stands."""
+        self.found = Diagnosis()
         self._exit_code = exit_code
-        self._found = Diagnosis()
+        self._has_served = False
         self._overlap = ""
 
     def read(self, text: str) -> None:
         for new in _stretches(text):
             stretch = self._overlap + new
             self._overlap = _end_of(stretch)
+            self._has_served = self._has_served or has_served(stretch)
             found = self._diagnose([*self.held, stretch])
             if not found.evidence:
                 self.held = []
-            elif found != self._found:
+            elif found != self.found:
                 self.held = self._showing(found, stretch)
-            self._found = found
+            self.found = found
 
     def _showing(self, found: Diagnosis, stretch: str) -> list[str]:
         choices = ([stretch], *([earlier, stretch] for earlier in self.held))
         return next((choice for choice in choices if self._diagnose(choice) == found), self.held)
 
     def _diagnose(self, stretches: list[str]) -> Diagnosis:
-        return diagnose("".join(stretches), exit_code=self._exit_code)
+        return diagnose("".join(stretches), exit_code=self._exit_code, served=self._has_served)
 
 
 def _stretches(text: str) -> Iterator[str]:
