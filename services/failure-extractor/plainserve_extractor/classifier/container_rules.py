@@ -91,7 +91,8 @@ def may_have_served(pod: Pod, container: ContainerStatus, *, log_is_cut: bool) -
     run, changed = container.last_exit, pod.changed_at("Ready")
     if not (run and run.started_at and changed) or pod.runs_to_completion(container.name):
         return False
-    if changed <= run.started_at:
+    # A pod that was never Ready has had that condition since it was set up.
+    if changed <= max(run.started_at, pod.changed_at("Initialized") or EPOCH):
         return pod.ready
     spec = pod.container_spec(container.name)
     return log_is_cut or spec.readiness_probe is not None or spec.startup_probe is not None
