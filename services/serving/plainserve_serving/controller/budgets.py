@@ -8,13 +8,16 @@ import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+import msgspec
+
 from plainserve.api import kinds, labels
-from plainserve.api.meta import Json, Key, Object, ObjectWithSpec, adoption, utc_now
+from plainserve.api.meta import Json, Key, Object, ObjectWithSpec, OwnerReference, utc_now
 from plainserve.kube.client import Client
 from plainserve.kube.controller import Controller
 from plainserve.kube.events import EventRecorder
 from plainserve.kube.informer import Informer
 from plainserve.kube.repeats import RepeatLimiter
+from plainserve_serving.controller.budget_owner import BudgetOwner
 from plainserve_serving.controller.caches import Caches
 from plainserve_serving.planner import budget, write_offs
 from plainserve_serving.planner.context import PlanInput
@@ -53,16 +56,27 @@ def _record(stored: Object | None) -> str | None:
 
 
 def _fingerprint(stored: ObjectWithSpec | None) -> object:
-    return stored and (stored.uid, stored.raw_spec, stored.controller, _record(stored))
+    return stored and (
+        stored.uid,
+        stored.raw_spec,
+        stored.metadata.owner_references,
+        _record(stored),
+    )
 
 
 class BudgetKeeper:
     """One for each term as the leader."""
 
     def __init__(
-        self, client: Client, caches: Caches, namespace: str, events: EventRecorder | None = None
+        self,
+        client: Client,
+        caches: Caches,
+        namespace: str,
+        events: EventRecorder | None = None,
+        owner: str = "",
     ) -> None:
         self._client, self._caches, self._events = client, caches, events
+        self._owner = BudgetOwner(client, owner)
         self._informer = Informer(client, _KIND, namespace=namespace, parent_of=_users_namespace)
         self._informer.store.on_change(self._on_budget)
         self._controller = Controller("budgets")
@@ -77,14 +91,19 @@ class BudgetKeeper:
             self._controller.add(serving.key, len(layout.groups) * _SECONDS_PER_GROUP)
 
     def forget(self, key: Key) -> None:
-        """The garbage collector removes the budget."""
         self._models.pop(key, None)
+        self._controller.add(key)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._informer.run())
             await self._informer.synced.wait()
-            await self._controller.run(self._reconcile, self._models)
+            ours = filter(self._owner.owns, self._informer.store.all())
+            keys = {
+                *self._models,
+                *((stored.namespace, budget.model_of(stored)) for stored in ours),
+            }
+            await self._controller.run(self._reconcile, keys)
 
     def _on_budget(self, old: ObjectWithSpec | None, new: ObjectWithSpec | None) -> None:
         if old and new and _fingerprint(old) == _fingerprint(new):
@@ -99,16 +118,23 @@ class BudgetKeeper:
 
     async def _reconcile(self, key: Key) -> float | None:
         model, pods = self._models.get(key), self._caches.pods.store.children(key)
-        if model is None:
-            return None
         store, (namespace, name) = self._informer.store, key
         stored = store.get((namespace, budget.budget_name(name)))
+        if model is None:
+            serving = self._caches.servings.store.get(key)
+            # The garbage collector removes only the budgets that their models own.
+            if stored and self._owner.owns(stored) and (serving is None or serving.terminating):
+                await self._client.delete(_KIND, stored)
+            return None
         if stored and not (stored.is_controlled_by(model.serving.uid) or _is_orphan(stored)):
             return None
         planned = _plan(model, stored, store.children((namespace, "")))
         wanted = planned.manifest if planned else None
         if wanted and not pods:
             return None  # nothing shows whether a user's budget is meant for this model
+        # A budget may be missing because its owner was deleted, and perhaps created again.
+        if wanted and (role := await self._owner.reference(look_again=stored is None)):
+            wanted = wanted | {"metadata": wanted["metadata"] | {"ownerReferences": [role]}}
         if _is_right(model, wanted, stored):
             return None
         now = utc_now()
@@ -135,15 +161,15 @@ class BudgetKeeper:
         client = self._client
         if stored is None:
             written = await client.create(_KIND, wanted) if wanted else None
-        elif stored.controller is None and not await client.is_live(kinds.MODEL_SERVING, owner):
+        elif not _split_owners(stored)[0] and not await client.is_live(kinds.MODEL_SERVING, owner):
             return None  # an orphan deletion, of which we have yet to hear
         elif wanted is None:
             await client.delete(_KIND, stored)
             return None
         else:
-            (reference,) = wanted["metadata"]["ownerReferences"]
-            metadata = {} if stored.controller else adoption(stored, reference)
-            metadata |= {"annotations": wanted["metadata"]["annotations"]}
+            metadata = {field: wanted["metadata"][field] for field in ("annotations", "labels")}
+            if not _has_its_owner(wanted, stored):
+                metadata |= _handover(wanted, stored)
             spec = budget.spec_patch(stored.decode_spec(), wanted["spec"])
             written = await client.patch(_KIND, stored, {"metadata": metadata, "spec": spec})
         if written:
@@ -170,9 +196,30 @@ def _is_orphan(stored: Object) -> bool:
     return stored.controller is None and budget.is_ours(stored)
 
 
+def _split_owners(stored: Object) -> tuple[list[OwnerReference], list[OwnerReference]]:
+    """Those that we set, and those that others have added."""
+    owners = stored.metadata.owner_references
+    ours = [owner for owner in owners if owner.kind in (kinds.MODEL_SERVING.name, "ClusterRole")]
+    return ours, [owner for owner in owners if owner not in ours]
+
+
+def _has_its_owner(wanted: Json, stored: Object) -> bool:
+    (reference,) = wanted["metadata"]["ownerReferences"]
+    return [owner.uid for owner in _split_owners(stored)[0]] == [reference["uid"]]
+
+
+def _handover(wanted: Json, stored: Object) -> Json:
+    """The metadata of a patch that sets our owner. It fails if the budget has changed."""
+    others = msgspec.to_builtins(_split_owners(stored)[1])
+    return {
+        "ownerReferences": [*others, *wanted["metadata"]["ownerReferences"]],
+        "resourceVersion": stored.metadata.resource_version,
+    }
+
+
 def _is_right(model: _Model, wanted: Json | None, stored: ObjectWithSpec | None) -> bool:
     if wanted is None or stored is None:
         return wanted is None and stored is None
     as_written = (wanted, _fingerprint(stored)) == (model.wanted, model.stored_as)
     same = stored.decode_spec() == wanted["spec"] and not _has_news(wanted, stored)
-    return as_written or (stored.controller is not None and same)
+    return as_written or (_has_its_owner(wanted, stored) and same)

@@ -65,6 +65,8 @@ def model_of(budget: Object) -> str:
 def is_ours(budget: Object) -> bool:
     if owner := budget.controller:
         return owner.kind == kinds.MODEL_SERVING.name and budget.name == budget_name(owner.name)
+    if any(owner.kind == "ClusterRole" for owner in budget.metadata.owner_references):
+        return budget.name.endswith(budget_name(""))
     return budget.name == budget_name(budget.metadata.labels.get(labels.SERVING_NAME, ""))
 
 
