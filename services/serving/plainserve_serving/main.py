@@ -45,7 +45,7 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
         subscription = Subscription(extractor, options.namespace, controller.add, revisit_failures)
         summaries = SummarySender(peer(options.booster_address))
         writer = StatusWriter(client, caches, summaries, events, lull, controller.add)
-        budgets = BudgetKeeper(client, caches, options.namespace, events)
+        budgets = BudgetKeeper(client, caches, options.namespace, events, options.budget_owner)
         reconciler = Reconciler(
             client, caches, subscription, writer, events, take_over, budgets, options.max_pods
         )
@@ -91,6 +91,9 @@ def main() -> None:
         flags.positive,
         str(DEFAULT_MAX_PODS),
         "the most pods that one ModelServing may ask for",
+    )
+    parser.option(
+        "--budget-owner", str, "", "the ClusterRole with which the disruption budgets are deleted"
     )
     parser.option("--token-file", flags.file, "", "a token to show the extractor and the booster")
     parser.option("--tls-ca-file", flags.file, "", "reach them over TLS, trusting this authority")
