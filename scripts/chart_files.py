@@ -35,6 +35,7 @@ _CLUSTER_WIDE = {
 # The chart's Services, roles and volumes depend on these, so only its own values may set them.
 _WIRING = {
     "booster-address",
+    "budget-owner",
     "extractor-address",
     "grpc-address",
     "identity",
@@ -92,7 +93,7 @@ def _rules(service: str) -> dict[str, list[Any]]:
             if role["kind"] == "Role":
                 rules["election"].append(rule)
                 continue
-            # A rule that names its objects is for those of another system, wherever that runs.
+            # A rule that names its objects is for cluster-wide ones, or those of another system.
             wide = [r for r in rule["resources"] if r in _CLUSTER_WIDE or "resourceNames" in rule]
             narrow = [r for r in rule["resources"] if r not in wide]
             for scope, resources in (("cluster", wide), ("models", narrow)):

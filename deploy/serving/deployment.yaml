@@ -45,6 +45,7 @@ spec:
               value: plainserve-extractor.plainserve-system.svc:7101
             - name: PLAINSERVE_BOOSTER_ADDRESS
               value: plainserve-booster.plainserve-system.svc:7103
+            - {name: PLAINSERVE_BUDGET_OWNER, value: plainserve-serving}
             - {name: PLAINSERVE_TOKEN_FILE, value: /var/run/secrets/plainserve/token}
             - {name: PLAINSERVE_TLS_CA_FILE, value: /etc/plainserve/tls/ca.crt}
           volumeMounts:

@@ -7,5 +7,7 @@ resources:
   - deployment.yaml
   - network.yaml
   - rbac.yaml
+configurations:
+  - budget-owner.yaml
 labels:
   - pairs: {app.kubernetes.io/component: serving}

@@ -28,6 +28,11 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch, create, patch, delete]
+  # This role owns the budgets, so that they go at an uninstall.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [plainserve-serving]
+    verbs: [get]
   - apiGroups: [scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [get, list, watch, create, patch, delete]

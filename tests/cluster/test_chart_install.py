@@ -6,6 +6,7 @@ import pytest
 
 from plainserve.api import kinds
 from plainserve_cli.local_cluster.control_plane import CRD, ControlPlane
+from plainserve_cli.local_cluster.processes import wait_until
 from plainserve_cli.local_cluster.services import Services
 from tests.support import released
 from tests.support.chart import (
@@ -21,7 +22,7 @@ from tests.support.chart import (
     variables,
 )
 from tests.support.manifests import booster, worker
-from tests.support.models import new_namespace, uid
+from tests.support.models import new_namespace, uid, uids
 from tests.support.stack import Kubelet, Stack, kubectl
 from tests.support.upstream import REPO
 
@@ -116,7 +117,9 @@ def test_a_namespaces_roles_name_only_what_a_role_can_grant(plane):
     assert not granted & cluster_wide, "add these to _CLUSTER_WIDE in scripts/chart_files.py"
 
 
-def test_the_services_of_a_namespace_work_with_its_permissions_alone(plane, run, tmp_path):
+@pytest.fixture
+def stack(plane, run, tmp_path):
+    """The services of one namespace, with the accounts and the permissions that Helm gave them."""
     namespace = new_namespace(plane.cluster)
     values = {"namespaces": [namespace]}
     run("install", "plainserve", CHART, values=values)
@@ -137,15 +140,62 @@ def test_the_services_of_a_namespace_work_with_its_permissions_alone(plane, run,
         account = pod["serviceAccountName"]
         plane.write_kubeconfig(tmp_path / name, token=token(account))
         service.env["KUBECONFIG"] = str(tmp_path / name)
-        service.env["PLAINSERVE_NAMESPACE"] = variables(pod)["PLAINSERVE_NAMESPACE"]
+        for variable in ("PLAINSERVE_NAMESPACE", "PLAINSERVE_BUDGET_OWNER"):
+            service.env[variable] = variables(pod).get(variable, "")
         elsewhere = "list", "pods", "-n", "default", f"--as=system:serviceaccount:{HOME}:{account}"
         assert kubectl(plane, "auth", "can-i", *elsewhere).stdout == "no\n"
 
     with services, Kubelet(plane.cluster, namespace) as kubelet:
         stack = Stack(plane, namespace, services, kubelet)
         stack.wait_streams()
-        stack.create(booster("fine", replicas=2)).wait_ready()
-        stack.create(booster("failing", worker("crashes"))).wait_reason("ContainerCrashed")
+        yield stack
         stack.close()
-    for service in services.all.values():
+
+
+def test_the_services_of_a_namespace_work_with_its_permissions_alone(stack):
+    stack.create(booster("fine", replicas=2)).wait_ready()
+    stack.create(booster("failing", worker("crashes"))).wait_reason("ContainerCrashed")
+    for service in stack.services.all.values():
         assert "forbidden" not in service.log.read_text().lower(), service.log.read_text()
+
+
+def test_a_budget_goes_with_its_model_and_with_the_installation(stack, run):
+    def budgets():
+        return stack.list(kinds.DISRUPTION_BUDGET)
+
+    def owners():
+        return {o["kind"] for b in budgets().values() for o in b["metadata"]["ownerReferences"]}
+
+    # Without the flag, models own their budgets, as those that earlier releases made.
+    service = stack.services.serving
+    service.command.append("--budget-owner=")
+    stack.restart(service)
+    kept, deleted, missed = stack.create_ready(*(booster(n, replicas=2) for n in ("a", "b", "c")))
+    wait_until(lambda: len(budgets()) == 3, "the budgets")
+    before, pods = uids(budgets()), uids(kept.pods())
+    service.command.pop()
+    stack.restart(service)
+    wait_until(lambda: owners() == {"ClusterRole"}, "the budgets to change hands")
+    assert uids(budgets()) == before
+    written = len(stack.writes())
+    stack.restart(service)
+    stack.settle()
+    assert not [write for write in stack.writes()[written:] if "poddisruptionbudgets" in write]
+    stack.patch(kinds.DISRUPTION_BUDGET, budgets()["b-b-groups"], {"metadata": {"labels": None}})
+
+    def delete(model):
+        its_serving = model.serving
+        model.delete()
+        its_serving.delete()
+
+    delete(deleted)
+    wait_until(lambda: "b-b-groups" not in budgets(), "the deleted model's budget to go")
+    with stack.without(service):
+        delete(missed)
+    wait_until(lambda: set(budgets()) == {"a-b-groups"}, "the missed model's budget to go")
+
+    # Serving outlives its roles here, as it does for a moment in a cluster.
+    run("uninstall", "plainserve")
+    wait_until(lambda: not budgets(), "the last budget to go")
+    service.stop()
+    assert (budgets(), uids(kept.pods())) == ({}, pods)

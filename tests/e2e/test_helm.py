@@ -20,6 +20,7 @@ from tests.e2e import engine_metrics, installation, pages, stand_in_images
 from tests.e2e.conftest import apply
 from tests.e2e.installation import NAMESPACE, PATIENCE
 from tests.e2e.test_operations.fleet import runs
+from tests.e2e.test_operations.services import LISTS
 from tests.support import released
 from tests.support.chart import CHART, REPOSITORY, program
 from tests.support.conversion import EXAMPLES
@@ -147,19 +148,40 @@ def check_what_keda_would_read(query):
     assert query('up{job="plainserve-engines", serving="tiny-default", role="leader"} == 1')
 
 
+def check_the_services():
+    """Each pod found its certificate at its first start, and both streams and grpcurl work."""
+    installation.wait_rolled_out()
+    pods = installation.objects("pods")
+    assert [pod["status"]["containerStatuses"][0]["restartCount"] for pod in pods] == [0] * 6
+    wait_until(lambda: installation.logs().count("stream connected") >= 2, "both streams")
+    for service, method in LISTS.items():
+        installation.grpcurl(service, method, {})
+    with pytest.raises(subprocess.CalledProcessError):
+        installation.grpcurl("booster", "plainserve.v1.BoosterService/ReportSummaries", {})
+
+
 def test_the_tutorial_and_the_cookbook(cluster, follow, example, tmp_path):
     steps = sections("tutorial.md") | sections("cookbook.md")
     assert set(steps) > LEAVE_THE_PODS
     removal = steps.pop("Remove everything")
+    began = time.monotonic()
     follow(steps.pop("Install"))
+    print(f"## Install: {time.monotonic() - began:.0f} s")
+    certificates = {installation.authority()}
+    check_the_services()
     tiny = Model(Models(cluster, "default"), kinds.MODEL_BOOSTER, "tiny")
     with engine_metrics.scraping(tmp_path) as query:
         for heading, blocks in steps.items():
             began = time.monotonic()
             with leaving_the_pods(tiny) if heading in LEAVE_THE_PODS else contextlib.nullcontext():
                 follow(blocks)
+            if heading in ("Change a flag of plainserve", "Upgrade plainserve"):
+                certificates.add(installation.authority())
+                check_the_services()
             print(f"## {heading}: {time.monotonic() - began:.0f} s")
         check_what_keda_would_read(query)
+    assert certificates == {installation.authority()}
+    wait_until(lambda: not tiny.models.list(kinds.DISRUPTION_BUDGET), "the budget to go")
     tiny.models.close()
     follow(removal)
     assert not tiny.models.list(kinds.POD, labels.SERVING_NAME)
@@ -221,6 +243,7 @@ def test_moving_from_the_first_releases_deploy_replaces_no_pod(cluster, follow, 
         follow(sections("operations.md")["Moving from kustomize to Helm"])
     pods = installation.objects("pods")
     assert not any(pod["spec"]["containers"][0]["image"].endswith(":released") for pod in pods)
+    check_the_services()
     for model in (real, boosted):
         model.wait_ready()
     for history in models.history.values():

@@ -54,6 +54,10 @@ serving:
     resources: [deployments]
     verbs: [list, watch]
   cluster:
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [plainserve-serving]
+    verbs: [get]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [modelservings.workload.serving.volcano.sh, podgroups.scheduling.volcano.sh,

@@ -91,6 +91,7 @@ spec:
               value: plainserve-extractor{{ .suffix }}.{{ $home }}.svc:7101
             - name: PLAINSERVE_BOOSTER_ADDRESS
               value: plainserve-booster{{ .suffix }}.{{ $home }}.svc:7103
+            - {name: PLAINSERVE_BUDGET_OWNER, value: {{ .name }}}
             - {name: PLAINSERVE_TOKEN_FILE, value: /var/run/secrets/plainserve/token}
             {{- if $tls }}
             - {name: PLAINSERVE_TLS_CA_FILE, value: /etc/plainserve/tls/ca.crt}

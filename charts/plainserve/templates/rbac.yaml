@@ -18,6 +18,11 @@ subjects:
 {{- $home := .Release.Namespace }}
 {{- range $service := include "plainserve.services" . | fromYamlArray }}
 {{- $rules := get ($.Files.Get "generated/rules.yaml" | fromYaml) .component }}
+{{- /* The Leases and the ClusterRole that rules name have the suffix of their service. */}}
+{{- range concat $rules.election $rules.cluster }}
+{{- $named := .resourceNames | default (list "") | first }}
+{{- if hasPrefix "plainserve-" $named }}{{ $_ := set . "resourceNames" (list (print $named $service.suffix)) }}{{ end }}
+{{- end }}
 {{- $grant := dict "service" . "home" $home "name" .name }}
 ---
 apiVersion: v1
@@ -38,8 +43,6 @@ kind: ServiceAccount
 {{- end }}
 
 {{- with $rules.election }}
-{{- /* A Lease is named as its service is. */}}
-{{- range . }}{{ if .resourceNames }}{{ $_ := set . "resourceNames" (list (print (first .resourceNames) $service.suffix)) }}{{ end }}{{ end }}
 {{- $name := printf "plainserve-%s-election%s" $service.component $service.suffix }}
 {{- include "plainserve.grant" (merge (dict "rules" . "namespace" $home "name" $name) $grant) }}
 {{- end }}

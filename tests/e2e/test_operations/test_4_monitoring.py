@@ -22,8 +22,8 @@ def test_prometheus_fires_one_alert_that_names_the_model_and_the_reason(fleet, p
         "severity": "critical",
         "namespace": fleet.namespace,
         "name": "failing-b",
-        "reason": "ContainerCrashed",
     }
+    assert "has no ready group: ContainerCrashed" in alert["annotations"]["summary"]
     assert not prometheus.query('last_over_time(ALERTS{name=~"loading|gated|healthy.*"}[1h])')
     failures = 'plainserve_pod_failures{workload="failing-b",reason="ContainerCrashed"}'
     assert list(prometheus.values(failures, "pod").values()) == [1, 1]

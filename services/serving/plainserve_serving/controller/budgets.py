@@ -72,7 +72,7 @@ class BudgetKeeper:
         client: Client,
         caches: Caches,
         namespace: str,
-        events: EventRecorder | None = None,
+        events: EventRecorder,
         owner: str = "",
     ) -> None:
         self._client, self._caches, self._events = client, caches, events
@@ -146,12 +146,7 @@ class BudgetKeeper:
             return ((model.repeats.next_look(now) or now) - now).total_seconds()
         model.repeats.record(None, now)
         model.stored_as = _fingerprint(await self._write(model.serving, wanted, stored))
-        if (
-            self._events
-            and planned
-            and planned.holds_the_last
-            and _has_news(planned.manifest, stored)
-        ):
+        if planned and planned.holds_the_last and _has_news(planned.manifest, stored):
             self._events.normal(model.serving, "DrainsBlocked", _BLOCKED)
         return None
 
