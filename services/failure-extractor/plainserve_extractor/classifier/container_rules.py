@@ -190,7 +190,11 @@ def _crash(pod: Pod, container: ContainerStatus) -> Classification | None:
     )
     served = may_have_served(pod, container, log_is_cut=is_cut)
     diagnosis = _output(run.message, run.exit_code, container.image, served=served).or_hint(hint)
-    return replace(_exit(Reason.CRASHED, container, run, diagnosis), spare_hint=hint)
+    return replace(
+        _exit(Reason.CRASHED, container, run, diagnosis),
+        spare_hint=hint,
+        had_clients=may_have_served(pod, container, log_is_cut=True),
+    )
 
 
 # Each state of a restart cycle repeats the message, and replicas often fail with the same one.

@@ -171,7 +171,11 @@ def conclude(
     explained = causes - {"", KILLED_WHILE_LOADING.cause}
     event = None if explained else _telling_event(classification, from_log, events)
     if event is not None:
-        diagnosis, source = status_text.pod_event(event.message), EvidenceSource.EVENT
+        served = classification.was_ready or classification.had_clients
+        diagnosis, source = (
+            status_text.pod_event(event.message, served=served),
+            EvidenceSource.EVENT,
+        )
         if classification.was_ready and diagnosis.cause == _STOPPED_ANSWERING.cause:
             diagnosis = Diagnosis.of(_STOPPED_ANSWERING, diagnosis.evidence)
         diagnosis = probes.unreachable(address, event.message) or diagnosis

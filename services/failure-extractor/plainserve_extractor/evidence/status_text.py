@@ -80,10 +80,10 @@ def node_verdict(message: str) -> Diagnosis:
     return _judge(Source.NODE, _prepare(message).removeprefix("Pod was rejected: "))
 
 
-def pod_event(message: str) -> Diagnosis:
-    """For the text of a pod's Warning Event."""
+def pod_event(message: str, *, served: bool = True) -> Diagnosis:
+    """For the text of a pod's Warning Event. Unset `served` only if no client reached the pod."""
     text = _TOKEN_VOLUME.sub("", _EVENT_COUNTER.sub("", _prepare(message)))
-    if probe := _PROBE_OUTPUT.match(text):
+    if served and (probe := _PROBE_OUTPUT.match(text)):
         own = _PROBES_OWN_WORDS.match(probe[2])
         text = probe[1] + (own[0] if own else "")
     if " probe " in text:
