@@ -68,6 +68,65 @@ def test_nothing_is_written_while_kthenas_controller_is_installed(stack):
     running.wait_reason("ContainerCrashed")
 
 
+def deployment(name, own_labels=None, **container):
+    selector = {"app": name}
+    pod = {"containers": [{"name": "manager", "image": "localhost/manager:1"} | container]}
+    return {
+        "metadata": {"name": name, "labels": own_labels or {}},
+        "spec": {
+            "selector": {"matchLabels": selector},
+            "template": {"metadata": {"labels": selector}, "spec": pod},
+        },
+    }
+
+
+def wait_paused(stack, paused):
+    def agree():
+        return all(metric(s, "plainserve_paused") == paused for s in writers(stack))
+
+    wait_until(agree, f"plainserve_paused to be {paused}")
+
+
+MIRRORED = f"localhost:5000/mirror/{DEPLOYMENT_NAME}"
+RENAMED = {
+    "label": deployment("prod-manager", {"app.kubernetes.io/component": DEPLOYMENT_NAME}),
+    "container": deployment("prod-manager"),
+    "image": deployment("prod-manager", image=f"{MIRRORED}:v1@sha256:{'0' * 64}"),
+    "command": deployment("prod-manager", command=[f"/{DEPLOYMENT_NAME}"]),
+    "all-but-one": deployment("prod-manager", image=MIRRORED, args=["--controllers=*,-autoscaler"]),
+    "none-is-all": deployment("prod-manager", image=MIRRORED, args=["--controllers=misspelt"]),
+    "repeated": deployment(
+        "prod-manager",
+        image=MIRRORED,
+        args=["--controllers=autoscaler", "--controllers", "modelserving"],
+    ),
+}
+RENAMED["container"]["spec"]["template"]["spec"]["containers"][0]["name"] = DEPLOYMENT_NAME
+
+
+@pytest.mark.parametrize("sign", RENAMED)
+def test_kthenas_controller_is_seen_under_another_name(stack, sign):
+    stack.cluster.create(DEPLOYMENT, stack.namespace, RENAMED[sign])
+    wait_paused(stack, 1)
+    stack.delete(DEPLOYMENT, "prod-manager")
+    wait_paused(stack, 0)
+
+
+def test_kthenas_autoscaler_and_router_pause_nothing(stack):
+    harmless = [
+        deployment(DEPLOYMENT_NAME, args=["--v=2", "--controllers=autoscaler"]),
+        deployment("but", image=MIRRORED, args=["--controllers", "*, -modelserving,-modelbooster"]),
+        deployment("router", image="localhost/kthena-router:1"),
+    ]
+    # A watch keeps the order, so the others have been seen once the pause has come and gone.
+    for manifest in (*harmless, RENAMED["image"]):
+        stack.cluster.create(DEPLOYMENT, stack.namespace, manifest)
+    wait_paused(stack, 1)
+    stack.delete(DEPLOYMENT, "prod-manager")
+    wait_paused(stack, 0)
+    stack.create_ready(booster("beside-the-autoscaler"))
+
+
 def owned_by(owner, name, own_labels):
     reference = {
         "apiVersion": owner["apiVersion"],

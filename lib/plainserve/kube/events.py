@@ -14,6 +14,7 @@ from plainserve.api.failure.stored import read_stored
 from plainserve.api.meta import Json, Object, timestamp
 from plainserve.api.status import Condition, FailureInfo, Status
 from plainserve.api.text import one_line
+from plainserve.kube import stopping
 from plainserve.kube.client import Client
 from plainserve.kube.errors import KubeError
 from plainserve.kube.lull import Lull
@@ -23,10 +24,13 @@ WAITING = Gauge("plainserve_events_waiting", "Events that have not been written 
 
 # Of each type, so that Normal Events cannot crowd out a Warning.
 _BACKLOG = 2000
+_FAILURES = (reasons.FAILURES | {reasons.MODEL_ABNORMAL}) - {reasons.Reason.ROLLED_BACK}
 _URGENCY = {"Warning": Urgency.SOON, "Normal": Urgency.LATER}
 # As in client-go: a model of a thousand pods must not write thousands of Events.
 _BURST = 25
 _REFILL_SECONDS = 30
+# Well within the 30 s that a pod has for stopping.
+_FLUSH_SECONDS = 15
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +56,7 @@ class _Allowance:
 
 
 class EventRecorder:
-    """Records Events about the objects of one kind. `run` writes them."""
+    """Records Events about the objects of one kind. `run` writes them, and `flush` the rest."""
 
     def __init__(
         self, client: Client, lull: Lull, kind: kinds.Kind[Object], component: str
@@ -62,6 +66,7 @@ class EventRecorder:
         self._component = component
         self._queue: PacedQueue[_Event] = PacedQueue(lull)
         self._allowances: dict[tuple[str, str], _Allowance] = {}
+        self._unwritten: set[_Event] = set()
         self._last_stamp = 0
 
     def normal(self, subject: Object, reason: str, message: str) -> None:
@@ -79,11 +84,13 @@ class EventRecorder:
 
         A fault that spreads to more groups, or gets better evidence, is not a new one.
         """
-        if after.reason not in reasons.WARNINGS or after.reason == reasons.Reason.ROLLED_BACK:
+        if after.reason not in _FAILURES:
             return
-        old = read_stored(before, info_before)
-        new = read_stored(after, info_after) if old else None
-        if not (old and new and is_same_fault(old.failure, new.failure)):
+        old, new = read_stored(before, info_before), read_stored(after, info_after)
+        if new is None or reasons.is_wait(new.failure):
+            return
+        # A wait that turns out to be a failure is the same fault, and has had no Warning yet.
+        if not old or reasons.is_wait(old.failure) or not is_same_fault(old.failure, new.failure):
             self._record(subject, "Warning", after.reason, after.message)
 
     def rollback_shown(self, subject: Object, before: Status, after: Status) -> None:
@@ -100,6 +107,7 @@ class EventRecorder:
         self._last_stamp = max(self._last_stamp + 1, time.time_ns())
         event = _Event(*subject.key, subject.uid, kind, reason, message, self._last_stamp)
         self._queue.add(event, _URGENCY[kind])
+        self._unwritten.add(event)
         WAITING.inc()
 
     def _allow(self, uid: str, kind: str) -> bool:
@@ -116,11 +124,17 @@ class EventRecorder:
     async def run(self) -> None:
         await self._queue.run(self._write)
 
+    async def flush(self) -> None:
+        """After `run` has ended. An Event that was on its way keeps its name, so none doubles."""
+        events = sorted(self._unwritten, key=lambda event: (_URGENCY[event.kind], event.stamp))
+        await stopping.write_all(events, self._write, _FLUSH_SECONDS)
+
     async def _write(self, event: _Event) -> None:
         try:
             await self._client.create(kinds.EVENT, self._manifest(event))
         except KubeError as error:
             log.debug("cannot write an Event", extra={"error": str(error)})
+        self._unwritten.remove(event)
         WAITING.dec()
 
     def _manifest(self, event: _Event) -> Json:

@@ -5,6 +5,7 @@ Two controllers would replace each other's pods for ever.
 
 import asyncio
 import logging
+import re
 
 import msgspec
 from prometheus_client import Gauge
@@ -12,16 +13,33 @@ from prometheus_client import Gauge
 from plainserve.api.kinds import Kind
 from plainserve.api.meta import Key, Object, Record
 from plainserve.kube.client import Client
+from plainserve.kube.errors import ApiError
 from plainserve.kube.informer import Informer
 
-# Its Helm chart gives the Deployment this name, whatever the release is called.
+# Its Helm chart gives this name to the Deployment, a label, the container and the image.
 DEPLOYMENT_NAME = "kthena-controller-manager"
 
 log = logging.getLogger(__name__)
 
 
+class _Container(Record, frozen=True):
+    name: str = ""
+    image: str = ""
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+
+
+class _PodSpec(Record, frozen=True):
+    containers: tuple[_Container, ...] = ()
+
+
+class _Template(Record, frozen=True):
+    spec: _PodSpec = _PodSpec()
+
+
 class _Wanted(Record, frozen=True):
     replicas: int = 1
+    template: _Template = _Template()
 
 
 class _Running(Record, frozen=True):
@@ -36,26 +54,76 @@ class _Deployment(Object, frozen=True):
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments", _Deployment)
 
 
-class KthenaController:
-    """Watches the Deployment of Kthena's controller, and tells whether it has replicas."""
+def _runs_kthenas_controller(deployment: _Deployment) -> bool:
+    """Any one of the chart's names will do, as an overlay or a mirror may change the others."""
+    containers = deployment.spec.template.spec.containers
+    kthenas = [container for container in containers if _is_kthenas(container)]
+    component = deployment.metadata.labels.get("app.kubernetes.io/component")
+    if not kthenas and DEPLOYMENT_NAME in (deployment.name, component):
+        kthenas = list(containers[:1])
+    has_replicas = bool(deployment.spec.replicas or deployment.status.replicas)
+    return has_replicas and not all(map(_only_autoscales, kthenas))
 
-    def __init__(self, client: Client) -> None:
-        self.informer = Informer(client, DEPLOYMENT, fields=f"metadata.name={DEPLOYMENT_NAME}")
+
+def _is_kthenas(container: _Container) -> bool:
+    paths = (container.image.partition("@")[0], *container.command[:1])
+    names = (path.rpartition("/")[2].partition(":")[0] for path in paths)
+    return DEPLOYMENT_NAME in (container.name, *names)
+
+
+def _only_autoscales(container: _Container) -> bool:
+    """By its --controllers. The first mention of one decides, and with none enabled all run."""
+    line = " ".join((*container.command, *container.args))
+    listed = ",".join(re.findall(r"--controllers[= ]((?:[^ ,]*, *)*[^ ,]*)", line))
+    words = [word.strip() for word in listed.split(",")]
+
+    def runs(controller: str) -> bool:
+        named = (word for word in words if word.lstrip("+-") == controller)
+        mention = next(named, None)
+        return "*" in words if mention is None else not mention.startswith("-")
+
+    return runs("autoscaler") and not (runs("modelserving") or runs("modelbooster"))
+
+
+async def may_see_all_deployments(client: Client) -> bool:
+    """The services of one namespace may read only the Deployment that has Kthena's own name."""
+    while True:
+        try:
+            await client.request("GET", DEPLOYMENT.path(), {"limit": "1"})
+            return True
+        except ApiError as error:
+            if error.refused:
+                log.info("Kthena's controller is seen only in a Deployment of its own name")
+                return False
+            await asyncio.sleep(error.retry_after or 1)
+
+
+class KthenaController:
+    """Watches Deployments, and tells whether one of them runs Kthena's controller."""
+
+    def __init__(self, client: Client, *, any_name: bool) -> None:
+        fields = "" if any_name else f"metadata.name={DEPLOYMENT_NAME}"
+        self.informer = Informer(client, DEPLOYMENT, fields=fields)
         self.present, self.absent = asyncio.Event(), asyncio.Event()
         self.absent.set()
-        self.informer.store.on_change(lambda _old, _new: self._update())
+        self._running: set[Key] = set()
+        self.informer.store.on_change(self._update)
         paused = Gauge("plainserve_paused", "1 while Kthena's controller keeps us from writing.")
         paused.set_function(self.present.is_set)
 
-    def _update(self) -> None:
-        running = [d for d in self.informer.store.all() if d.spec.replicas or d.status.replicas]
+    def _update(self, old: _Deployment | None, new: _Deployment | None) -> None:
+        running = self._running
+        if old is not None:
+            running.discard(old.key)
+        if new is not None and _runs_kthenas_controller(new):
+            running.add(new.key)
         if running and self.absent.is_set():
             self.absent.clear()
             self.present.set()
             log.warning(
                 "writing nothing while Kthena's controller is installed; "
                 "remove it, or scale it to zero",
-                extra={"deployment": "/".join(running[0].key)},
+                extra={"deployment": "/".join(min(running))},
             )
         elif not running and self.present.is_set():
             self.present.clear()

@@ -23,7 +23,7 @@ from plainserve.kube.errors import ApiError, KubeError
 from plainserve.service import leadership, logs, servers
 from plainserve.service.access import Access
 from plainserve.service.flags import Flags
-from plainserve.service.kthena import KthenaController
+from plainserve.service.kthena import KthenaController, may_see_all_deployments
 from plainserve.service.leadership import Cache
 from plainserve.service.reviews import Reviews
 from plainserve.service.servers import StartError
@@ -51,6 +51,8 @@ class Service:
     """The work that every replica starts, once the caches are filled."""
     term: Job | None = None
     """The work that writes. It is started anew each time this replica becomes the leader."""
+    last_writes: Job | None = None
+    """What is still to be written at a stop and needs no Lease, so that no standby waits for it."""
 
 
 Builder = Callable[[argparse.Namespace, Client], Service]
@@ -91,7 +93,7 @@ async def _until_signal(work: Coroutine[Any, Any, None]) -> None:
 async def _serve(name: str, options: argparse.Namespace, build: Builder) -> None:
     servers.check_free(options)
     ready = asyncio.Event()
-    # The stack unwinds in reverse: the work, the Lease, the caches, and then the servers.
+    # The stack unwinds in reverse: the work, the Lease, the last writes, the caches, the servers.
     async with contextlib.AsyncExitStack() as stack:
         # Leases and reviews have a connection of their own, so no burst of writes delays them.
         client, control = await _connect(name, stack), await _connect(name, stack)
@@ -100,13 +102,17 @@ async def _serve(name: str, options: argparse.Namespace, build: Builder) -> None
             await _check_served(client, kind, options.namespace)
         caches, jobs = list(service.caches), list(service.jobs)
         if service.term is not None:
-            kthena = KthenaController(client)
+            kthena = KthenaController(client, any_name=await may_see_all_deployments(client))
             caches.append(kthena.informer)
             lease = await leadership.lease_for(name, options, control)
             leader = leadership.Leadership(lease, kthena, caches, service.term)
             client.connection.may_write = leader.may_write
             jobs.append(leader.run)
-        access = Access(Reviews(control), trust_loopback=options.trust_loopback)
+        access = Access(
+            Reviews(control),
+            trust_loopback=options.trust_loopback,
+            local=options.grpc_address.is_loopback,
+        )
         await stack.enter_async_context(servers.http_server(options.metrics_address, ready))
         report_serving = await stack.enter_async_context(
             servers.grpc_server(options, service.grpc_name, service.add_to_server, access)
@@ -120,6 +126,8 @@ async def _serve(name: str, options: argparse.Namespace, build: Builder) -> None
             watching.create_task(cache.run())
         for cache in caches:
             await cache.synced.wait()
+        if service.last_writes is not None:
+            stack.push_async_callback(_write_without_lease, client, service.last_writes)
         working = await stack.enter_async_context(asyncio.TaskGroup())
         for job in jobs:
             working.create_task(job())
@@ -127,6 +135,11 @@ async def _serve(name: str, options: argparse.Namespace, build: Builder) -> None
         await report_serving()
         log.info("ready")
         await asyncio.Future()
+
+
+async def _write_without_lease(client: Client, write: Job) -> None:
+    client.connection.may_write = lambda: True
+    await write()
 
 
 async def _connect(name: str, stack: contextlib.AsyncExitStack) -> Client:
