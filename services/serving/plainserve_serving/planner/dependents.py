@@ -9,6 +9,7 @@ from plainserve.api import kinds, labels, names
 from plainserve.api.failure import Failure
 from plainserve.api.meta import Json, Object, ObjectWithSpec
 from plainserve.api.names import Slot
+from plainserve.api.revision_data import without_needed_copies
 from plainserve_serving.manifests import children, pod_group
 from plainserve_serving.planner import gangs, repairs
 from plainserve_serving.planner.layout import Group
@@ -113,7 +114,8 @@ def plan_dependents(
     dependents = DependentsPlan(gang)
     if plan.groups is None:
         revisions = list(_revisions(owner, plan, existing, dependents, recorded=recorded))
-        dependents.keep_only(kinds.CONTROLLER_REVISION, existing.revisions, revisions)
+        stored = without_needed_copies(existing.revisions, {wanted.name for wanted in revisions})
+        dependents.keep_only(kinds.CONTROLLER_REVISION, stored, revisions)
     pod_groups = list(_pod_groups(owner, plan, existing, dependents, refused)) if gang else []
     dependents.keep_only(kinds.POD_GROUP, existing.pod_groups or {}, pod_groups)
     services = list(_services(owner, plan, existing, dependents))
