@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from prometheus_client import Gauge
 
+from plainserve.api.meta import Key
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError
 from plainserve.kube.lease import Lease
@@ -44,11 +45,16 @@ async def lease_for(name: str, options: argparse.Namespace, client: Client) -> L
     """The Lease that the flags ask for, or None without leader election."""
     if not options.leader_elect:
         return None
-    namespace = options.lease_namespace or await _default_namespace(options, client)
-    # Services that share a cluster out by namespace each have a leader of their own.
-    name = "-".join(filter(None, (name, options.namespace)))
+    namespace, name = await lease_key(name, options, client)
     holder = options.identity or identity.identity(options.grpc_address)
     return Lease(client, namespace, name, holder, identity.has_ended)
+
+
+async def lease_key(service: str, options: argparse.Namespace, client: Client) -> Key:
+    """Where that service has its Lease, if it has the same flags as this one."""
+    namespace = options.lease_namespace or await _default_namespace(options, client)
+    # Services that share a cluster out by namespace each have a leader of their own.
+    return namespace, "-".join(filter(None, (service, options.namespace)))
 
 
 async def _default_namespace(options: argparse.Namespace, client: Client) -> str:

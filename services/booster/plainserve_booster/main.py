@@ -1,6 +1,7 @@
 """The plainserve-booster command."""
 
 import argparse
+import asyncio
 from functools import partial
 
 from plainserve.api import kinds
@@ -18,6 +19,7 @@ from plainserve.service.metrics import StateGauge
 from plainserve.v1.booster_pb2_grpc import add_BoosterServiceServicer_to_server
 from plainserve_booster.controller.caches import Caches
 from plainserve_booster.controller.reconciler import Reconciler
+from plainserve_booster.controller.serving_watch import ServingWatch
 from plainserve_booster.controller.summaries import SummaryStore
 from plainserve_booster.conversion.model import Images
 from plainserve_booster.grpc import server
@@ -38,7 +40,11 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
     servicer = server.Booster(caches, summaries, controller.add)
 
     async def term() -> None:
-        reconciler = Reconciler(client, caches, summaries, events, lull, images)
+        lease = partial(leadership.lease_key, "plainserve-serving", options, client)
+        watch = ServingWatch(
+            client, caches, summaries, lease, options.stale_seconds, controller.add
+        )
+        reconciler = Reconciler(client, caches, summaries, watch, events, lull, images)
 
         async def reconcile(key: Key) -> float | None:
             left_alone = take_over.leaves_alone(key, foreign=caches.has_foreign_child(key))
@@ -46,9 +52,10 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
 
         take_over.forget_all()
         with servicer.accepting_summaries():
-            await controller.run(
-                reconcile, (booster.key for booster in caches.boosters.store.all())
-            )
+            async with asyncio.TaskGroup() as tasks:
+                keys = (booster.key for booster in caches.boosters.store.all())
+                tasks.create_task(controller.run(reconcile, keys))
+                tasks.create_task(watch.run())
 
     def forget_deleted(old: ModelServing | None, new: ModelServing | None) -> None:
         if old is not None and new is None:
@@ -76,6 +83,7 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
         caches=caches.all(),
         jobs=[events.run],
         term=term,
+        last_writes=events.flush,
     )
 
 
@@ -120,5 +128,11 @@ def main() -> None:
         "the image of Kthena's runtime sidecar, which is left out without one",
     )
     parser.switch("--ipv6", "engines listen on IPv6, for pods that have it as their first address")
+    parser.option(
+        "--stale-seconds",
+        flags.positive,
+        "45",
+        "how long serving may be down before the statuses say that they are stale",
+    )
     leadership.add_flags(parser)
     process.run(parser, _build)

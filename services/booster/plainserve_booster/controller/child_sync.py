@@ -1,5 +1,6 @@
 """Writes all the children of one ModelBooster, and remembers which of them were rejected."""
 
+import contextlib
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -34,7 +35,7 @@ _Write = Callable[[], Awaitable[Outcome]]
 
 
 class ChildSync:
-    """One for each generation of a valid ModelBooster."""
+    """One for each generation of a ModelBooster, or for the last valid one before it."""
 
     def __init__(self, client: Client, caches: Caches, desired: Desired, orphans: set[str]) -> None:
         self.desired = desired
@@ -49,6 +50,7 @@ class ChildSync:
         self._writer = ChildWriter(client, caches)
         self._history = TemplateHistory(client, caches)
         self._repeats: RepeatLimiter[str] = RepeatLimiter()
+        self._records: RepeatLimiter[str] = RepeatLimiter()
         self._rejected: dict[str, str] = {}
 
     @property
@@ -58,7 +60,7 @@ class ChildSync:
         lasting = {k: error or undone.format(k) for k, error in self._repeats.lasting().items()}
         return one_line(" ".join((lasting | self._rejected).values()))
 
-    async def write(self, booster: ModelBooster) -> float | None:
+    async def write(self, booster: ModelBooster, *, prune: bool = True) -> float | None:
         """Returns the seconds until a child is to be tried again. None of them stops the others.
 
         Raises InvalidSpecError if the API server finds the ModelServing invalid.
@@ -68,13 +70,27 @@ class ChildSync:
             kind.name: await self._try(booster, kind, name, write)
             for kind, name, write in self._writes(booster)
         }
+        desired, kind = self.desired, kinds.CONTROLLER_REVISION
+        # A spec is valid once the API server has taken its ModelServing.
+        if not self.serving_is_behind and outcomes[kind.name] is not Outcome.WAITING:
+            await self._record(booster)
         done = Outcome.WAITING not in outcomes.values()
-        serving = self._caches.running(booster).get(self.desired.model.child_name)
-        await self._history.prune(booster, self.desired.revision_name, serving if done else None)
+        serving = self._caches.running(booster).get(desired.model.child_name)
+        if prune:
+            await self._history.prune(booster, desired.revision_name, serving if done else None)
         now = utc_now()
         if at := self._repeats.next_look(now):
             return (at - now).total_seconds()
         return None if done else _WAIT_SECONDS
+
+    async def _record(self, booster: ModelBooster) -> None:
+        """The model runs without the record, so a refusal is not shown."""
+        name, spec = self.desired.revision_name, self.desired.accepted_spec
+        if self._records.allows(name, utc_now()):
+            with contextlib.suppress(ApiError):
+                if await self._history.record(booster, name, spec) is Outcome.RIGHT:
+                    return
+            self._records.record(name, utc_now())
 
     async def _try(
         self, booster: ModelBooster, kind: kinds.Kind[Object], name: str | None, write: _Write

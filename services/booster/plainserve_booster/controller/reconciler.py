@@ -1,39 +1,27 @@
 """Reconciles one ModelBooster: convert it, write its children, then its status."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from plainserve.api import kinds, labels
-from plainserve.api.checks.violation import InvalidSpecError
 from plainserve.api.failure.info import invalid_spec
 from plainserve.api.failure.stored import read_stored
-from plainserve.api.kinds import ModelBooster, ModelServing
+from plainserve.api.kinds import ModelBooster
 from plainserve.api.message import being_deleted
 from plainserve.api.meta import Key, utc_now
 from plainserve.api.reasons import Reason
-from plainserve.api.status import ACTIVE, AVAILABLE, FailureInfo
+from plainserve.api.status import ACTIVE, AVAILABLE, BoosterStatus
+from plainserve.kube import stopping
 from plainserve.kube.client import Client
 from plainserve.kube.events import EventRecorder
 from plainserve.kube.lull import Lull
 from plainserve_booster import status
 from plainserve_booster.controller.caches import Caches
-from plainserve_booster.controller.child_sync import ChildSync
+from plainserve_booster.controller.conversions import Conversions
+from plainserve_booster.controller.generation import Generation
+from plainserve_booster.controller.serving_watch import ServingWatch
 from plainserve_booster.controller.summaries import SummaryStore
-from plainserve_booster.controller.template_history import TemplateHistory
-from plainserve_booster.conversion.children import scheduling_inputs
-from plainserve_booster.conversion.desired import Desired, desired_of
 from plainserve_booster.conversion.model import Images
-
-
-@dataclass(frozen=True, slots=True)
-class _Generation:
-    """What came of reading one generation of a ModelBooster. An invalid one is not tried again."""
-
-    uid: str
-    number: int
-    sync: ChildSync | None
-    """None if it is invalid."""
-    invalid: FailureInfo | None = None
 
 
 class Reconciler:
@@ -44,6 +32,7 @@ class Reconciler:
         client: Client,
         caches: Caches,
         summaries: SummaryStore,
+        serving_watch: ServingWatch,
         events: EventRecorder,
         lull: Lull,
         images: Images,
@@ -51,11 +40,12 @@ class Reconciler:
         self._client = client
         self._caches = caches
         self._summaries = summaries
+        self._serving_watch = serving_watch
         self._events = events
         self._lull = lull
         self._images = images
-        self._history = TemplateHistory(client, caches)
-        self._generations: dict[Key, _Generation] = {}
+        self._conversions = Conversions()
+        self._generations: dict[Key, Generation] = {}
 
     async def reconcile(self, key: Key) -> float | None:
         booster = self._caches.boosters.store.get(key)
@@ -65,14 +55,13 @@ class Reconciler:
                 await self._follow_deletion(booster)
             return None
         generation = self._generations.get(key)
-        try:
-            if generation is None or self._is_outdated(generation, booster):
-                generation = self._generations[key] = await self._convert(booster)
-            retry_in = await generation.sync.write(booster) if generation.sync else None
-        except InvalidSpecError as error:
-            invalid = invalid_spec(error.violations)
-            generation = _Generation(booster.uid, booster.metadata.generation, None, invalid)
-            self._generations[key], retry_in = generation, None
+        if generation is None or generation.is_outdated(booster):
+            generation = Generation(self._client, self._caches, self._conversions, self._images)
+            await generation.convert(booster)
+            self._generations[key] = generation
+            if self._caches.boosters.store.get(key) is not booster:
+                return 0  # it has changed during a long conversion
+        retry_in = await generation.write(booster)
         observed, provisional_for = self._observe(booster, generation)
         await self._write_status(booster, observed)
         return min(filter(None, (retry_in, provisional_for)), default=None)
@@ -85,11 +74,13 @@ class Reconciler:
             await self._write_status(booster, status.Observed(serving, url=url, deleting=deleting))
 
     async def _write_status(self, booster: ModelBooster, observed: status.Observed) -> None:
-        before = booster.status
         wanted = self._caches.definition.as_stored(status.summarise(booster, observed, utc_now()))
-        if wanted == before:
-            return
-        self._lull.disturb()
+        if wanted != booster.status:
+            self._lull.disturb()
+            await stopping.finish(self._store_status(booster, wanted))
+
+    async def _store_status(self, booster: ModelBooster, wanted: BoosterStatus) -> None:
+        before = booster.status
         written = await self._client.replace_status(kinds.MODEL_BOOSTER, booster, wanted)
         self._caches.boosters.store.remember_write(written)
         if active := wanted.condition(ACTIVE):
@@ -98,41 +89,14 @@ class Reconciler:
             )
         self._events.rollback_shown(booster, before, wanted)
 
-    def _is_outdated(self, generation: _Generation, booster: ModelBooster) -> bool:
-        if (generation.uid, generation.number) != (booster.uid, booster.metadata.generation):
-            return True
-        if (sync := generation.sync) is None:
-            return False
-        running = self._caches.running(booster).values()
-        if scheduling_inputs(booster, running) != sync.desired.scheduling:
-            return True
-        # A child that a restore has brought back since may show which templates the pods have.
-        return not self._caches.orphans(booster) <= sync.orphans or sync.desired.needs_new_helper(
-            booster, self._serving(booster, sync.desired)
-        )
-
-    async def _convert(self, booster: ModelBooster) -> _Generation:
-        """Raises InvalidSpecError."""
-        restored = await self._history.read_restored(booster)
-        desired = desired_of(
-            booster,
-            self._images,
-            self._caches.running(booster),
-            self._history.read(booster),
-            has_volcano=self._caches.pod_groups.served,
-            restored=restored,
-        )
-        sync = ChildSync(self._client, self._caches, desired, self._caches.orphans(booster))
-        return _Generation(booster.uid, booster.metadata.generation, sync)
-
     def _observe(
-        self, booster: ModelBooster, generation: _Generation
+        self, booster: ModelBooster, generation: Generation
     ) -> tuple[status.Observed, float | None]:
         """Also the seconds for which a summary that has not been stored yet may be believed."""
-        sync = generation.sync
+        sync = None if generation.invalid else generation.sync
         desired = sync.desired if sync else None
         url = sync.desired.children.url if sync and not sync.keeps_port else booster.status.url
-        serving = self._serving(booster, desired)
+        serving = generation.serving(booster)
         owned = self._caches.servings_of(booster)
         formers = (s.status for s in owned if s is not serving)
         observed = status.Observed(
@@ -142,6 +106,7 @@ class Reconciler:
             url=url if self._caches.owned(kinds.SERVICE, booster) else "",
             former=next(formers, None),
             selector=labels.scale_selector(serving.name) if serving else "",
+            stale=self._serving_watch.is_stale(booster, serving),
         )
         if serving is None:
             return replace(observed, lagging=False), None
@@ -156,10 +121,3 @@ class Reconciler:
             invalid = invalid_spec(desired.traced(stored.violations), stored.unlisted_violations)
             observed = replace(observed, invalid=invalid)
         return observed, provisional_for
-
-    def _serving(self, booster: ModelBooster, desired: Desired | None) -> ModelServing | None:
-        """While the spec is invalid, it is whichever one still runs."""
-        running = self._caches.running(booster)
-        return (
-            running.get(desired.model.child_name) if desired else next(iter(running.values()), None)
-        )

@@ -26,6 +26,11 @@ class Summary:
 class SummaryStore:
     def __init__(self) -> None:
         self._latest: dict[Key, Summary] = {}
+        self.open_streams = self.streams_opened = 0
+
+    def has(self, stored: ModelServing) -> bool:
+        summary = self._latest.get(stored.key)
+        return summary is not None and summary.uid == stored.uid
 
     def offer(self, stored: ModelServing, summary: Summary, now: float) -> bool:
         """Keeps the summary, unless it is older than what we know or is about another object."""
@@ -50,8 +55,13 @@ class SummaryStore:
                 return summary.status, None
         return stored.status, None
 
+    def stream_opened(self) -> None:
+        self.open_streams += 1
+        self.streams_opened += 1
+
     def stream_ended(self, stream: Hashable, now: float) -> list[Key]:
         """The ModelServings whose pending summaries will now never be followed up."""
+        self.open_streams -= 1
         orphaned = [key for key, s in self._latest.items() if s.pending and s.stream == stream]
         for key in orphaned:
             self._latest[key].expires = min(self._latest[key].expires, now + ORPHANED_SECONDS)
@@ -59,3 +69,6 @@ class SummaryStore:
 
     def forget(self, key: Key) -> None:
         self._latest.pop(key, None)
+
+    def clear(self) -> None:
+        self._latest.clear()

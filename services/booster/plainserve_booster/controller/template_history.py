@@ -11,6 +11,7 @@ from plainserve.api.status import AVAILABLE
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError
 from plainserve.kube.informer import list_all
+from plainserve.kube.revisions import patch_metadata
 from plainserve_booster.controller.caches import Caches
 from plainserve_booster.controller.writer import Outcome
 from plainserve_booster.conversion.children import Templates, uid_in
@@ -28,13 +29,8 @@ class TemplateHistory:
         self._client = client
         self._caches = caches
 
-    def read(self, booster: Object) -> list[KeptTemplates]:
-        """The newest first. A revision whose data is not ours is passed over."""
-        history = []
-        for revision in reversed(self._oldest_first(booster)):
-            with contextlib.suppress(msgspec.DecodeError):
-                history.append(msgspec.json.decode(revision.data, type=KeptTemplates))
-        return history
+    def newest_first(self, booster: Object) -> list[ControllerRevision]:
+        return self._oldest_first(booster)[::-1]
 
     async def read_restored(self, booster: Object) -> list[Templates]:
         """The templates of the pods behind a restored Service, if nothing else tells of them.
@@ -79,8 +75,20 @@ class TemplateHistory:
             return Outcome.WAITING
         return Outcome.WRITTEN
 
+    async def record(self, booster: Object, name: str, spec: str) -> Outcome:
+        """Notes the last valid spec on the revision of its templates. Empty for their own spec."""
+        store = self._caches.store(_KIND)
+        stored = store.get((booster.namespace, name))
+        if stored is None or stored.metadata.annotations.get(labels.ACCEPTED_SPEC, "") == spec:
+            return Outcome.RIGHT
+        changes = {"annotations": {labels.ACCEPTED_SPEC: spec or None}}
+        store.remember_write(await patch_metadata(self._client, stored, changes))
+        return Outcome.WRITTEN
+
     async def prune(self, booster: Object, in_use: str, serving: ModelServing | None) -> None:
-        former = [revision for revision in self._oldest_first(booster) if revision.name != in_use]
+        stored = {revision.name: revision for revision in self._oldest_first(booster)}
+        spare = revision_data.without_needed_copies(stored, [in_use])
+        former = [revision for name, revision in spare.items() if name != in_use]
         if not (serving and _is_rolled_out(serving)):
             former = former[1 : 1 - _MAX_FORMER]
         for revision in former:

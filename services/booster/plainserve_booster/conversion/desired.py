@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import msgspec
 
+from plainserve.api import labels
 from plainserve.api.checks.violation import Violation
 from plainserve.api.digest import digest
-from plainserve.api.kinds import ModelBooster, ModelServing
+from plainserve.api.kinds import ControllerRevision, ModelBooster, ModelServing
+from plainserve.api.meta import Object
 from plainserve_booster.conversion import drift, kept
 from plainserve_booster.conversion.children import (
     Children,
@@ -15,11 +18,16 @@ from plainserve_booster.conversion.children import (
     children_of,
     pick_scheduler,
     scheduling_inputs,
-    templates_of,
 )
+from plainserve_booster.conversion.former_helpers import helper_annotation
 from plainserve_booster.conversion.model import Images, Model
 from plainserve_booster.conversion.origin import trace
 from plainserve_booster.conversion.validation import read_model
+
+# Tracing one violation searches the whole podTemplate.
+_MAX_TRACED = 100
+# All of an object's annotations may take 256 KiB.
+_MOST_RECORDED_BYTES = 2**17
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,36 +42,63 @@ class Desired:
     """Of the ControllerRevision that stores the templates."""
     scheduling: object
     """What `scheduling_inputs` gave."""
+    accepted_spec: str
+    """For that ControllerRevision: the spec as JSON, unless it is the one in its data."""
 
     def traced(self, violations: Iterable[Violation]) -> list[Violation]:
         """Violations of the ModelServing, at the fields of the ModelBooster that they come from."""
-        spec = self.children.serving["spec"]
-        return list(dict.fromkeys(trace(v, self.model, self.images, spec) for v in violations))
+        spec, first = self.children.serving["spec"], islice(violations, _MAX_TRACED)
+        return list(dict.fromkeys(trace(v, self.model, self.images, spec) for v in first))
 
-    def needs_new_helper(self, booster: ModelBooster, serving: ModelServing | None) -> bool:
-        """Its kept templates name a helper image that is gone, and new ones would differ."""
-        templates = self.templates.templates
-        gone = kept.helper_is_gone(templates, serving)
-        return gone and templates != templates_of(booster, self.model, self.images)
+    @property
+    def replaces_helper(self) -> bool:
+        return labels.HELPER_IMAGE in self.children.serving["metadata"]["annotations"]
 
 
-def desired_of(
-    booster: ModelBooster,
-    images: Images,
-    running: Mapping[str, ModelServing],
-    history: Sequence[kept.KeptTemplates],
-    *,
-    has_volcano: bool,
-    restored: Sequence[Templates] = (),
-) -> Desired:
+@dataclass(frozen=True, slots=True)
+class Existing:
+    """What a ModelBooster has already, and what its cluster offers."""
+
+    running: Mapping[str, ModelServing]
+    revisions: Sequence[ControllerRevision]
+    """The newest first."""
+    has_volcano: bool
+    routes: Sequence[Object] = ()
+    restored: Sequence[Templates] = ()
+
+
+def desired_of(booster: ModelBooster, images: Images, existing: Existing) -> Desired:
     """Raises InvalidSpecError."""
-    model = read_model(booster, booster.decode_spec(), images, running)
-    chosen = kept.choose(booster, model, images, history, running.get(model.child_name), restored)
+    running, history = existing.running, kept.read_history(existing.revisions)
+    spec = kept.with_last_restart(booster.decode_spec(), history, running)
+    model = read_model(booster, spec, images, running)
+    serving = running.get(model.child_name)
+    chosen = kept.choose(booster, model, images, history, serving, existing.restored)
+    return desired_from(booster, model, images, chosen, history, existing)
+
+
+def desired_from(
+    booster: ModelBooster,
+    model: Model,
+    images: Images,
+    chosen: kept.KeptTemplates,
+    history: Sequence[kept.KeptTemplates],
+    existing: Existing,
+) -> Desired:
+    running = existing.running.values()
     picked_scheduler = pick_scheduler(
-        booster, model, chosen.templates, running.values(), has_volcano=has_volcano
+        booster, model, chosen.templates, running, has_volcano=existing.has_volcano
     )
     children = children_of(booster, model, images, picked_scheduler, chosen.templates)
     serving = drift.with_replica_record(children.serving, picked_scheduler)
-    name = f"{booster.name}-templates-{digest(msgspec.to_builtins(chosen))}"
-    scheduling = scheduling_inputs(booster, running.values())
-    return Desired(model, images, replace(children, serving=serving), chosen, name, scheduling)
+    serving["metadata"]["annotations"] |= helper_annotation([chosen, *history], images)
+    text = b"" if model.spec == chosen.spec else msgspec.json.encode(model.spec, order="sorted")
+    return Desired(
+        model,
+        images,
+        replace(children, serving=serving),
+        chosen,
+        revision_name=f"{booster.name}-templates-{digest(msgspec.to_builtins(chosen))}",
+        scheduling=scheduling_inputs(booster, running),
+        accepted_spec=text.decode() if len(text) <= _MOST_RECORDED_BYTES else "",
+    )

@@ -6,21 +6,27 @@ release would generate the same pods from those as from the present ones. That n
 must stay stable, and a new field counts without being listed here.
 """
 
+import contextlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import msgspec
 
 from plainserve.api import labels
-from plainserve.api.checks.violation import InvalidSpecError
+from plainserve.api.checks import formats
+from plainserve.api.checks.structure import child_of, with_defaults
 from plainserve.api.digest import digest
-from plainserve.api.kinds import ModelServing
+from plainserve.api.kinds import ControllerRevision, ModelServing
 from plainserve.api.meta import Json, Object
 from plainserve.api.reasons import Reason
-from plainserve_booster.conversion import v1_pods
+from plainserve.api.schema import booster as schema
+from plainserve_booster.conversion import naming, v1_pods
 from plainserve_booster.conversion.children import TEMPLATE_FIELDS, Templates, templates_of, uid_in
-from plainserve_booster.conversion.model import Images, Model
-from plainserve_booster.conversion.validation import read_model
+from plainserve_booster.conversion.model import BACKEND, DISAGGREGATED, Images, Model, worker_of
+
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
+"""What a stored spec may raise, since anyone who may edit a ControllerRevision may have made it."""
 
 
 class KeptTemplates(msgspec.Struct, frozen=True, rename="camel"):
@@ -31,6 +37,57 @@ class KeptTemplates(msgspec.Struct, frozen=True, rename="camel"):
     """Empty unless the operator named one."""
     runtime_image: str
     templates: Templates
+
+
+def read_history(revisions: Iterable[ControllerRevision]) -> list[KeptTemplates]:
+    """A revision whose data is not ours is passed over."""
+    history = []
+    for revision in revisions:
+        with contextlib.suppress(msgspec.DecodeError):
+            history.append(msgspec.json.decode(revision.data, type=KeptTemplates))
+    return history
+
+
+def unchecked_model(owner: Object, raw: Json, running: Collection[str] = ()) -> Model:
+    """Of a spec that was valid once, whether or not this release would refuse it."""
+    spec = with_defaults(raw, schema.SPEC)
+    backend = spec["backend"]
+    workers = [
+        worker_of(worker, path, disaggregated=backend["type"] == DISAGGREGATED)
+        for worker, path in formats.items(backend["workers"], (*BACKEND, "workers"))
+    ]
+    workers.sort(key=lambda worker: worker.role == "decode")
+    name = naming.serving_name(owner.name, backend, workers, running)
+    return Model(owner.name, spec, workers, name)
+
+
+def with_last_restart(
+    spec: Json, history: Sequence[KeptTemplates], running: Mapping[str, ModelServing]
+) -> Json:
+    """Puts back the `restartedAt` that a spec has lost, as to `kubectl replace`."""
+    backend = spec.get("backend")
+    stored = [_restart(kept.spec) for kept in history]
+    if not isinstance(backend, dict) or _restart(spec) or (stored and not any(stored)):
+        return spec
+    written = [serving.decode_spec().get("restartedAt", "") for serving in running.values()]
+    # A value that no stored spec has is someone's edit of the ModelServing.
+    last = next(iter([w for w in written if w in stored] or stored or written), "")
+    return spec | {"backend": backend | {"restartedAt": last}} if last else spec
+
+
+def in_use(
+    model: Model, images: Images, history: Sequence[KeptTemplates], serving: ModelServing | None
+) -> KeptTemplates | None:
+    """The templates that the ModelServing was given for this spec, without generating any."""
+    for kept in history:
+        same_restart = _restart(kept.spec) == _restart(model.spec)
+        if same_restart and (serving is None or _was_written_with(serving, kept.templates)):
+            return kept
+    if serving is None or history:
+        return next(iter(history), None)
+    # The first release stored none.
+    templates = templates_in(serving.decode_spec()["template"]["roles"])
+    return KeptTemplates(model.spec, images.chosen_downloader, images.runtime, templates)
 
 
 def choose(
@@ -56,7 +113,7 @@ def choose(
     for kept in history:
         if _still_fits(kept, owner, model, images, fresh):
             return made_now(fresh) if helper_is_gone(kept.templates, serving) else kept
-    may_be_first = model.backend["type"] in v1_pods.BACKEND_TYPES and not _restart(model)
+    may_be_first = model.backend["type"] in v1_pods.BACKEND_TYPES and not _restart(model.spec)
     if (serving or restored) and may_be_first:
         first = templates_of(owner, model, images, v1_pods.pod_template)
         if first in restored or (serving and _was_written_with(serving, first)):
@@ -84,41 +141,51 @@ def helper_is_gone(templates: Templates, serving: ModelServing | None) -> bool:
     if failure is None or failure.reason != Reason.IMAGE_PULL_FAILED:
         return False
     return any(
-        step["name"] == failure.container
-        and "".join(step.get("command") or ()).startswith("plainserve-")
-        for step in _init_containers(templates)
+        step["name"] == failure.container and runs_helper(step)
+        for step in init_containers(templates)
     )
 
 
-def _init_containers(templates: Templates) -> list[Json]:
-    pods = (role["entryTemplate"]["spec"] for role in templates.values())
+def runs_helper(step: Json) -> bool:
+    return "".join(step.get("command") or ()).startswith("plainserve-")
+
+
+def init_containers(templates: Templates) -> list[Json]:
+    pods = (role[f]["spec"] for role in templates.values() for f in TEMPLATE_FIELDS if f in role)
     return [step for pod in pods for step in pod.get("initContainers", ())]
 
 
 def _still_fits(
     kept: KeptTemplates, owner: Object, model: Model, images: Images, fresh: Templates
 ) -> bool:
-    then = Images.from_flags(
-        kept.downloader_image, kept.runtime_image, images.helper, images.helper_pull_secret
+    then = Images.from_flags(kept.downloader_image, kept.runtime_image, "", "")
+    # The other flags replace no pod, so they count as having been the present ones.
+    then = replace(
+        images,
+        downloader=then.downloader,
+        insists_on_downloader=then.insists_on_downloader,
+        runtime=then.runtime,
     )
-    try:
-        former = read_model(owner, kept.spec, then)
-    except InvalidSpecError:
-        return False
-    if _restart(former) != _restart(model):
+    if (kept.spec, then) == (model.spec, images):
+        return True
+    if _restart(kept.spec) != _restart(model.spec):
         return False
     # An edit may change the kept pods and not this release's, which may have the setting already,
     # or lack the container. So what goes into the pods as it was written is compared too.
     runs_former_downloader = then.downloader != images.downloader and any(
-        step["image"] == then.downloader for step in _init_containers(kept.templates)
+        step["image"] == then.downloader for step in init_containers(kept.templates)
     )
-    same_patches = _patches(former) == _patches(model) and not runs_former_downloader
-    return same_patches and templates_of(owner, former, then) == fresh
+    try:
+        former = unchecked_model(owner, kept.spec)
+        same_patches = _patches(former) == _patches(model) and not runs_former_downloader
+        return same_patches and templates_of(owner, former, then) == fresh
+    except MALFORMED:
+        return False
 
 
-def _restart(model: Model) -> str:
+def _restart(spec: Json) -> str:
     """A restart replaces the pods in any case, so it may as well bring them up to date."""
-    return str(model.backend.get("restartedAt", ""))
+    return str(child_of(spec.get("backend"), "restartedAt") or "")
 
 
 def _patches(model: Model) -> list[object]:
@@ -129,6 +196,7 @@ def _patches(model: Model) -> list[object]:
         *variables,
         timeout,
         *(worker.spec.get("podTemplate") or {} for worker in model.workers),
+        *(worker.spec.get("config") or {} for worker in model.workers),
     ]
 
 

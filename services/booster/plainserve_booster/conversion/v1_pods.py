@@ -6,13 +6,14 @@ to objects that it stored.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from plainserve.api.meta import Json
 from plainserve.api.quantity import parse_quantity
 from plainserve_booster.conversion import overlay
 from plainserve_booster.conversion.model import Images, Model
 from plainserve_booster.conversion.storage import cache_volume, folder_of
-from plainserve_booster.engines.config import as_text
+from plainserve_booster.engines.config import EngineConfig, as_text
 from plainserve_booster.engines.engine import Worker, from_pod, literal
 from plainserve_booster.engines.vllm import kv_transfer
 from plainserve_booster.engines.vllm.flags import flags
@@ -66,6 +67,8 @@ except (OSError, http.client.HTTPException):
 def pod_template(
     model: Model, worker: Worker, images: Images, labels: Mapping[str, str], *, entry: bool
 ) -> Json:
+    # That release passed the flags on as they were written.
+    worker = replace(worker, config=EngineConfig(worker.spec.get("config")))
     backend, downloader = model.backend, f"{model.name}-model-downloader"
     source, mount_path = cache_volume(backend.get("cacheURI"))
     mount = {"name": f"{backend['name']}-weights", "mountPath": mount_path}

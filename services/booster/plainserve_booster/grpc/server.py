@@ -58,6 +58,7 @@ class Booster(booster_pb2_grpc.BoosterServiceServicer):
         await context.send_initial_metadata((ACCEPTED,))
         stream = object()
         self._streams.inc()
+        self._summaries.stream_opened()
         try:
             # Absence from a snapshot clears nothing, as the stored ModelServing stands in.
             async for request in requests:

@@ -11,6 +11,7 @@ from plainserve.api.failure.info import dated
 from plainserve.api.failure.stored import read_stored
 from plainserve.api.kinds import ModelBooster
 from plainserve.api.message import with_second
+from plainserve.api.meta import whole_seconds
 from plainserve.api.reasons import Reason
 from plainserve.api.status import (
     ACTIVE,
@@ -19,6 +20,7 @@ from plainserve.api.status import (
     INITIALIZED,
     Address,
     BoosterStatus,
+    Condition,
     Copies,
     FailureInfo,
     ModelState,
@@ -28,8 +30,13 @@ from plainserve.api.status import (
     Transition,
     set_conditions,
 )
+from plainserve.api.text import one_line
 
 _OWN_REASONS = (Reason.INVALID_SPEC, reasons.MODEL_ABNORMAL)
+_UNKNOWN = "Unknown"
+_SERVING_IS_DOWN = (
+    "plainserve-serving is not running, so nothing repairs or reports on this model's pods."
+)
 _NOTHING_YET = ModelStatus(False, Transition.IN_PROGRESS, States(ModelState.PENDING), Copies())
 
 
@@ -51,11 +58,18 @@ class Observed:
     """What to say of a model that is being deleted."""
     selector: str = ""
     """Selects one pod of each group."""
+    stale: bool = False
+    """Serving is down, so `serving` and `former` are only its last words."""
+
+
+def is_marked_stale(booster: ModelBooster) -> bool:
+    active = booster.status.condition(ACTIVE)
+    return active is not None and active.reason == reasons.STATUS_STALE
 
 
 def summarise(booster: ModelBooster, observed: Observed, now: datetime) -> BoosterStatus:
     stored, serving = booster.status, observed.serving
-    if observed.lagging and not (observed.invalid or observed.unwritable):
+    if observed.lagging and not (observed.invalid or observed.unwritable or observed.stale):
         # Serving answers in a moment. Until then the old words beat a generic reason, and their
         # observedGeneration shows that they are old.
         if stored.condition(ACTIVE) and not _blames_former_spec(booster):
@@ -63,6 +77,8 @@ def summarise(booster: ModelBooster, observed: Observed, now: datetime) -> Boost
         serving = None
     failed, active = _failed(observed), _active(serving, observed)
     active = _with_pod_failure(*active, observed)
+    if observed.stale:
+        active = _stale(active, observed)
     not_failed = reasons.SPEC_ACCEPTED, "The spec is valid, and the children are written."
     wanted = [
         (INITIALIZED, True, reasons.MODEL_CREATING, "The booster has seen this model."),
@@ -73,7 +89,7 @@ def summarise(booster: ModelBooster, observed: Observed, now: datetime) -> Boost
     model = _model_status(stored, observed, active, now)
     return BoosterStatus(
         observed_generation=booster.metadata.generation,
-        conditions=set_conditions(stored, wanted, booster.metadata.generation, now),
+        conditions=_conditions(booster, wanted, now),
         url=observed.url,
         address=Address(observed.url) if observed.url else None,
         components=source.components if source else {},
@@ -82,6 +98,29 @@ def summarise(booster: ModelBooster, observed: Observed, now: datetime) -> Boost
         label_selector=observed.selector,
         recent_failures=_recent_failures(stored, source, {active[0], *(failed or ())[:1]}, now),
     )
+
+
+def _stale(active: tuple[str, str], observed: Observed) -> tuple[str, str]:
+    """The booster's own errors are fresh, and so keep their place."""
+    if observed.invalid or observed.unwritable:
+        return active
+    last = observed.serving.condition(AVAILABLE) if observed.serving else None
+    words = f" Its last report: {last.reason}: {last.message}" if last else ""
+    return reasons.STATUS_STALE, one_line(_SERVING_IS_DOWN + words)
+
+
+def _conditions(
+    booster: ModelBooster, wanted: list[tuple[str, bool, str, str]], now: datetime
+) -> tuple[Condition, ...]:
+    def marked(condition: Condition) -> Condition:
+        if condition.reason != reasons.STATUS_STALE:
+            return condition
+        before = booster.status.condition(ACTIVE)
+        since = before.last_transition_time if before and before.status == _UNKNOWN else None
+        return replace(condition, status=_UNKNOWN, last_transition_time=since or whole_seconds(now))
+
+    conditions = set_conditions(booster.status, wanted, booster.metadata.generation, now)
+    return tuple(map(marked, conditions))
 
 
 def _recent_failures(
@@ -155,6 +194,10 @@ def _model_status(
     if former and former.available and not base.available:
         target = base.states.active_model_state if base.states else ""
         base = replace(base, available=True, states=States(ModelState.LOADED, target))
+    if reason == reasons.STATUS_STALE:
+        return replace(
+            base, transition_status=Transition.IN_PROGRESS, last_failure_info=None, progress=None
+        )
     if reason == reasons.MODEL_PROCESSING:
         return replace(
             base, transition_status=Transition.IN_PROGRESS, last_failure_info=None, rollback=None

@@ -11,6 +11,7 @@ from plainserve.api.digest import is_digest
 from plainserve.api.failure import Failure
 from plainserve.api.meta import Json, Object, controller_reference
 from plainserve.api.names import Slot
+from plainserve_serving.manifests.helper_image import with_present_helper
 from plainserve_serving.manifests.plugins import apply_plugins
 from plainserve_serving.spec import Spec
 from plainserve_serving.spec.revisions import Revision, RoleTemplate
@@ -88,9 +89,8 @@ def pod(
         "ENTRY_ADDRESS": f"{entry}.{owner.namespace}",
         "WORKER_INDEX": str(slot.position),
     }
-    pod_spec = _with_variables(template.get("spec", {}), variables) | {
-        "schedulerName": spec.scheduler
-    }
+    pod_spec = with_present_helper(owner, template.get("spec", {}))
+    pod_spec = _with_variables(pod_spec, variables) | {"schedulerName": spec.scheduler}
     manifest = kinds.POD.manifest(metadata, spec=pod_spec)
     apply_plugins(spec.plugins, slot, manifest)
     annotations = metadata["annotations"]

@@ -1,0 +1,51 @@
+"""Finds the helper images of earlier releases in a model's stored templates."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from plainserve.api import labels
+from plainserve.api.checks.structure import child_of
+from plainserve.api.helper_image import HelperImage
+from plainserve.api.meta import Json
+from plainserve_booster.conversion.kept import (
+    MALFORMED,
+    KeptTemplates,
+    init_containers,
+    runs_helper,
+)
+from plainserve_booster.conversion.model import ROLES, Images
+
+_DOWNLOADER = "downloader"
+
+
+def helper_annotation(history: Iterable[KeptTemplates], images: Images) -> Json:
+    """For the ModelServing. Empty if no template names another helper image than the present."""
+    ours: set[tuple[str, str]] = set()
+    theirs: set[tuple[str, str]] = set()
+    for kept in history:
+        with contextlib.suppress(*MALFORMED):
+            for step, is_helper in _steps(kept):
+                (ours if is_helper else theirs).add((step["name"], step["image"]))
+    former = tuple(sorted(step for step in ours - theirs if step[1] != images.helper))
+    if not (images.helper and former):
+        return {}
+    helper = HelperImage(images.helper, former, images.helper_pull_secret)
+    return {labels.HELPER_IMAGE: msgspec.json.encode(helper).decode()}
+
+
+def _steps(kept: KeptTemplates) -> Iterator[tuple[Json, bool]]:
+    """Each init container, and whether its image is one that we put there as the helper."""
+    for worker in child_of(kept.spec.get("backend"), "workers") or ():
+        patches = child_of(child_of(worker.get("podTemplate"), "spec"), "initContainers") or ()
+        chosen = {
+            patch.get("name") for patch in patches if patch.get("image") or patch.get("command")
+        }
+        # The steps before and after a download take what is written for the downloader.
+        chose_downloader = any(name.endswith(_DOWNLOADER) for name in chosen)
+        role = ROLES.get(worker.get("type", "").lower(), "")
+        for step in init_containers({role: kept.templates[role]}):
+            name = step["name"]
+            is_theirs = name in chosen or (chose_downloader and name.endswith(_DOWNLOADER))
+            yield step, runs_helper(step) and not is_theirs
