@@ -6,8 +6,12 @@ data:
     -- Every other reason of a False condition is a failure.
     local underway = {
       ModelProcessing = true, GroupProgressing = true, GroupsUpdating = true,
-      SchedulingGated = true, PodStartupStalled = true,
+      SchedulingGated = true,
     }
+    -- With these two reasons, the cause tells a wait from a failure.
+    local model = obj.status and obj.status.modelStatus or {}
+    underway.PodStartupStalled = model.transitionStatus ~= "BlockedByFailedLoad"
+    underway.PodSchedulingFailed = (model.lastFailureInfo or {}).cause == "NodeProvisioning"
     for _, condition in ipairs(obj.status and obj.status.conditions or {}) do
       if condition.type == main and condition.observedGeneration == obj.metadata.generation then
         local health = "Degraded"
