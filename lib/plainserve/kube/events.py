@@ -30,7 +30,7 @@ _URGENCY = {"Warning": Urgency.SOON, "Normal": Urgency.LATER}
 _BURST = 25
 _REFILL_SECONDS = 30
 # Well within the 30 s that a pod has for stopping.
-_FLUSH_SECONDS = 15
+_FLUSH_SECONDS = 8
 
 log = logging.getLogger(__name__)
 

@@ -24,6 +24,8 @@ from plainserve.api.schema import booster as schema
 from plainserve_booster.conversion import naming, v1_pods
 from plainserve_booster.conversion.children import TEMPLATE_FIELDS, Templates, templates_of, uid_in
 from plainserve_booster.conversion.model import BACKEND, DISAGGREGATED, Images, Model, worker_of
+from plainserve_booster.engines import ENGINES
+from plainserve_booster.engines.config import EngineConfig
 
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 """What a stored spec may raise, since anyone who may edit a ControllerRevision may have made it."""
@@ -56,6 +58,8 @@ def unchecked_model(owner: Object, raw: Json, running: Collection[str] = ()) -> 
         worker_of(worker, path, disaggregated=backend["type"] == DISAGGREGATED)
         for worker, path in formats.items(backend["workers"], (*BACKEND, "workers"))
     ]
+    names = ENGINES[backend["type"]].long_names
+    workers = [replace(w, config=EngineConfig(w.spec.get("config"), names)) for w in workers]
     workers.sort(key=lambda worker: worker.role == "decode")
     name = naming.serving_name(owner.name, backend, workers, running)
     return Model(owner.name, spec, workers, name)
