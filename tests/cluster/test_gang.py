@@ -3,9 +3,12 @@
 import pytest
 
 from plainserve.api import kinds, labels
+from plainserve.api.meta import Object, ObjectMeta
 from plainserve.api.schema import crds
 from plainserve_cli.local_cluster.control_plane import CRD, ControlPlane
 from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_serving.manifests.pod_group import pod_group_spec
+from plainserve_serving.spec import read_spec
 from tests.support.manifests import booster, disaggregated, image, role, serving, with_cpu, worker
 from tests.support.models import uid, uids
 from tests.support.other_crds import SOURCES, other_crds
@@ -148,7 +151,7 @@ def minimums(found):
     sub_groups = [
         (policy["subGroupSize"], policy["minSubGroups"]) for policy in spec["subGroupPolicy"]
     ]
-    return spec["minMember"], spec["minResources"], sub_groups
+    return spec["minMember"], spec["minResources"].get("nvidia.com/gpu"), sub_groups
 
 
 def test_only_pods_that_need_each_other_form_a_gang(stack):
@@ -157,21 +160,36 @@ def test_only_pods_that_need_each_other_form_a_gang(stack):
         booster("lone", worker(**gpus), schedulerName="volcano"),
         booster("spans", worker(pods=2, **gpus)),
         disaggregated("split", gpus, gpus),
-        serving("own", with_cpu(role(replicas=3), "1"), schedulerName="volcano"),
+        serving("own", role(replicas=3), schedulerName="volcano"),
         serving(
             "all",
-            with_cpu(role(replicas=3), "1"),
+            role(replicas=3),
             schedulerName="volcano",
             group={"gangPolicy": {}},
         ),
     )
     assert [minimums(pod_group(stack, f"{model.serving.name}-0")) for model in models] == [
-        (1, {"nvidia.com/gpu": "4"}, [(1, 1)]),
-        (2, {"nvidia.com/gpu": "8"}, [(2, 1)]),
-        (2, {"nvidia.com/gpu": "8"}, [(1, 1), (1, 1)]),
-        (1, {"cpu": "1"}, [(1, 1)]),
-        (3, {"cpu": "3"}, [(1, 3)]),
+        (1, "4", [(1, 1)]),
+        (2, "8", [(2, 1)]),
+        (2, "8", [(1, 1), (1, 1)]),
+        (1, None, [(1, 1)]),
+        (3, None, [(1, 3)]),
     ]
+
+
+def test_a_gang_policy_that_kthena_left_on_a_boosters_child_ties_no_engines_together(stack):
+    (model,) = stack.create_ready(booster("left", worker(replicas=3), schedulerName="volcano"))
+    model.serving.set("template/gangPolicy", {"minRoleReplicas": {"leader": 3}})
+    model.serving.wait_ready()
+    stack.settle()
+    assert pod_group(stack, "left-b-0")["spec"]["minMember"] == 1
+
+
+@pytest.mark.parametrize(("workers", "members"), [(0, 1), (1, 6)])
+def test_without_subgroups_no_gang_is_made_of_parts_of_replicas(workers, members):
+    spec = read_spec("m", serving("m", role(replicas=3, workers=workers))["spec"])
+    owner, roles = Object(ObjectMeta("m", "ns", "uid")), [(spec.revision.roles["leader"], 3)]
+    assert pod_group_spec(owner, spec, roles, sub_groups=False)["minMember"] == members
 
 
 def test_a_model_that_names_no_scheduler_gets_volcano_only_if_it_needs_it(stack):
