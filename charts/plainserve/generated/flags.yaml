@@ -3,4 +3,4 @@ extractor: [load-seconds, log-format, log-level, read-logs, stall-seconds, trust
   workloads]
 serving: [leader-elect, log-format, log-level, max-pods, take-over, trust-loopback]
 booster: [downloader-image, helper-image, helper-pull-secret, leader-elect, log-format,
-  log-level, runtime-image, take-over, trust-loopback]
+  log-level, runtime-image, stale-seconds, take-over, trust-loopback]

@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 class Access(grpc.aio.ServerInterceptor):
     """A gRPC interceptor that authenticates and authorizes callers, and limits their streams."""
 
-    def __init__(self, reviews: Reviews, *, trust_loopback: bool, local: bool = True) -> None:
+    def __init__(self, reviews: Reviews, *, trust_loopback: bool, local: bool) -> None:
         """`local` says that the server listens on loopback alone, as in a run on one machine."""
         self._reviews = reviews
         self._trust_loopback, self._local = trust_loopback, local
