@@ -70,6 +70,7 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
         caches=caches.all(),
         jobs=[events.run, *(models.run for models in foreign)],
         term=term,
+        last_writes=events.flush,
     )
 
 

@@ -65,7 +65,9 @@ class Creator:
             rejected = await compute(lambda: dict(self._rejected_slots()))
         if rejected or self.error is None:
             backoff.record(rejected, self._exhausted)
-        if backoff.rejections or self._state.specs.dry_run.rejection:
+        # A refused ControllerRevision rejects no running pod, and must be stored all the same.
+        refused = backoff.rejections or any(self._missing.values())
+        if refused or self._state.specs.dry_run.rejection:
             backoff.postpone(utc_now())
         elif self.error is None:
             backoff.reset()

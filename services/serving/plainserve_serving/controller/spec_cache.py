@@ -13,6 +13,7 @@ from plainserve_serving.controller.dry_run import DryRunResult
 from plainserve_serving.planner.children import Children
 from plainserve_serving.spec import Spec
 from plainserve_serving.spec.acceptance import accept_spec
+from plainserve_serving.spec.last_restart import with_last_restart
 from plainserve_serving.spec.last_valid import last_valid_spec
 
 # What the API server calls invalid depends on the cluster, as on a LimitRange's defaults.
@@ -45,7 +46,7 @@ class SpecCache:
         try:
             self.untried = accept_spec(
                 serving,
-                serving.decode_spec(),
+                with_last_restart(serving, self.spec, children.of_kind(kinds.CONTROLLER_REVISION)),
                 self._max_pods,
                 has_volcano=has_volcano,
                 last_valid=partial(self.last_valid, serving, children),

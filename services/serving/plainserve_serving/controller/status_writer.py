@@ -11,6 +11,7 @@ from plainserve.api import kinds
 from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import Key
 from plainserve.api.status import AVAILABLE, ServingStatus
+from plainserve.kube import stopping
 from plainserve.kube.client import Client
 from plainserve.kube.errors import KubeError
 from plainserve.kube.events import EventRecorder
@@ -24,6 +25,8 @@ WAITING = Gauge("plainserve_status_writes_waiting", "Updates of counts that wait
 
 # A lull may be a hiccup in a storm, so deferred writes go out a few at a time.
 _DEFERRED_WRITERS = 4
+# The standby waits for the Lease meanwhile.
+_FLUSH_SECONDS = 3
 
 
 class StatusWriter:
@@ -67,7 +70,7 @@ class StatusWriter:
             return serving
         self._cancel(key)
         self._written_at[key] = self._lull.clock()
-        return await self._store(serving, wanted)
+        return await stopping.finish(self._store(serving, wanted))
 
     def forget(self, key: Key) -> None:
         self._cancel(key)
@@ -75,7 +78,11 @@ class StatusWriter:
         self._summaries.forget(key)
 
     async def run(self) -> None:
-        await self._queue.run(self._store_deferred, _DEFERRED_WRITERS)
+        try:
+            await self._queue.run(self._store_deferred, _DEFERRED_WRITERS)
+        finally:
+            # They may hold failures that have ended, of which no pod tells any more.
+            await stopping.write_all(self._deferred, self._store_deferred, _FLUSH_SECONDS)
 
     def _cancel(self, key: Key) -> None:
         self._deferred.pop(key, None)
@@ -85,7 +92,8 @@ class StatusWriter:
         """The resourceVersion keeps this from overwriting a newer status. A reconcile follows, to
         see what came in meanwhile, and to retry if this failed."""
         with contextlib.suppress(KubeError):
-            await self._store(*self._deferred.pop(key))
+            if deferred := self._deferred.pop(key, None):
+                await stopping.finish(self._store(*deferred))
         self._enqueue(key)
 
     async def _store(self, serving: ModelServing, wanted: ServingStatus) -> ModelServing:

@@ -16,6 +16,7 @@ from plainserve.api.kinds import ControllerRevision, ModelServing
 from plainserve.api.meta import Json, Object
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
+from plainserve.api.revision_data import by_original_name
 from plainserve_serving.spec import Spec, read_spec
 from plainserve_serving.spec.revisions import Revision, read_revision
 
@@ -57,7 +58,7 @@ def last_valid_spec(
     pods: Mapping[Slot, Pod],
     max_pods: int,
 ) -> Spec | None:
-    for raw in _candidates(serving, revisions, pods):
+    for raw in _candidates(serving, by_original_name(revisions), pods):
         with contextlib.suppress(InvalidSpecError):
             return read_spec(serving.name, raw, max_pods)
     return None
