@@ -22,8 +22,7 @@ KEY = "not-$(A)-$$-secret"
 @pytest.fixture(scope="module")
 def booster_flags():
     images.load_llama_cpp()
-    images.load_plainserve()
-    return [f"--helper-image={images.PLAINSERVE}"]
+    return []
 
 
 def test_the_key_guards_the_engine_and_an_update_drops_no_request(models):
