@@ -44,7 +44,7 @@ def test_a_stall_quotes_the_latest_warning(stack):
 
     play(stack.cluster, pod, "missing-configmap-volume", long_ago)
     assert "Create the Secret" in model.wait_reason("PodStartupStalled", mount)["message"]
-    assert model.status["modelStatus"]["transitionStatus"] == "InProgress"
+    assert model.status["modelStatus"]["transitionStatus"] == "BlockedByFailedLoad"
 
 
 def test_volcanos_reason_is_read_from_the_pod_groups_events(plane, extractor):
