@@ -5,8 +5,9 @@ Threads share the interpreter, so this makes no work faster. It lets other work 
 
 import asyncio
 import sys
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 from typing import Protocol, TypeVar
 from weakref import WeakValueDictionary
@@ -28,17 +29,28 @@ class Compute(Protocol):
 class Offload:
     """Runs large work in threads, where namespaces take turns."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int = _THREADS) -> None:
         sys.setswitchinterval(_SWITCH_SECONDS)
-        self._threads = ThreadPoolExecutor(_THREADS, "offload")
+        self._threads = asyncio.Semaphore(threads)
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def for_object(self, namespace: str, *, large: bool) -> Compute:
         return partial(self._in_thread, namespace) if large else _at_once
 
     async def _in_thread(self, namespace: str, work: Callable[[], T]) -> T:
-        async with self._turns.setdefault(namespace, asyncio.Lock()):
-            return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+        """Unlike an executor's threads, this one does not delay the end of the process."""
+        result: Future[T] = Future()
+
+        def run() -> None:
+            if result.set_running_or_notify_cancel():
+                try:
+                    result.set_result(work())
+                except Exception as error:
+                    result.set_exception(error)
+
+        async with self._turns.setdefault(namespace, asyncio.Lock()), self._threads:
+            threading.Thread(target=run, daemon=True).start()
+            return await asyncio.wrap_future(result)
 
 
 async def _at_once(work: Callable[[], T]) -> T:
