@@ -3,12 +3,14 @@
 import itertools
 from collections.abc import Iterator
 
+import msgspec
+
 from plainserve.api.checks import pod_template, structure
 from plainserve.api.checks.violation import Path, Violation
 from plainserve.api.meta import Json, Object
 from plainserve_booster.conversion.children import TEMPLATE_FIELDS, children_of
 from plainserve_booster.conversion.containers import engine_name
-from plainserve_booster.conversion.model import Images, Model
+from plainserve_booster.conversion.model import BACKEND, Images, Model
 from plainserve_booster.conversion.origin import trace
 from plainserve_booster.conversion.overlay import MERGE_KEYS
 from plainserve_booster.conversion.unheeded import check_labels
@@ -17,6 +19,8 @@ from plainserve_booster.engines.engine import Worker
 
 # Tracing one violation searches the whole podTemplate.
 _MAX_TRACED_PER_POD = 200
+# The API server sends etcd nothing larger. Keeping such templates would only fill our memory.
+_MOST_BYTES = 2 * 2**20
 
 
 def check_patch(worker: Worker) -> Iterator[Violation]:
@@ -51,6 +55,10 @@ def patches_resources(worker: Worker) -> bool:
 def check_merged(owner: Object, model: Model, images: Images) -> Iterator[Violation]:
     """What only shows in the whole pod, such as a mount without its volume."""
     spec = children_of(owner, model, images, "default-scheduler").serving["spec"]
+    if (size := len(msgspec.json.encode(spec))) > _MOST_BYTES:
+        problem = f"makes pod templates of {size / 2**20:.1f} MiB, and Kubernetes stores at most 2"
+        yield Violation(BACKEND, f"{problem}; move long values into a ConfigMap or a file")
+        return
     for index, role in enumerate(spec["template"]["roles"]):
         for field in TEMPLATE_FIELDS:
             if field in role:
