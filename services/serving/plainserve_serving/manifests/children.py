@@ -69,6 +69,14 @@ def gang_annotations(owner: Object, slot: Slot) -> dict[str, str]:
     }
 
 
+def eviction_annotations(spec: Spec, slot: Slot, has: Mapping[str, str]) -> dict[str, str | None]:
+    """The cluster autoscaler may discard a pod's local volumes only while a budget protects it."""
+    volumes = has.get(labels.DISPOSABLE_VOLUMES)
+    if not volumes:
+        return {}
+    return {labels.SAFE_TO_EVICT_VOLUMES: volumes if spec.budget_covers(slot.role) else None}
+
+
 def encode_failure(failure: Failure) -> str:
     return msgspec.json.encode(failure).decode()
 
@@ -95,6 +103,7 @@ def pod(
     apply_plugins(spec.plugins, slot, manifest)
     annotations = metadata["annotations"]
     annotations[labels.REQUESTED_SCHEDULER] = spec.scheduler
+    annotations |= {k: v for k, v in eviction_annotations(spec, slot, annotations).items() if v}
     annotations |= gang_annotations(owner, slot) if gang else {}
     annotations |= {labels.ATTEMPTS: str(order.attempts)} if order.attempts else {}
     annotations |= {labels.INHERITED_FAILURE: encode_failure(inherited)} if inherited else {}

@@ -71,11 +71,7 @@ def is_ours(budget: Object) -> bool:
 
 
 def needs_budget(spec: Spec) -> bool:
-    """Not where all may be down at once, nor where a budget would block every drain."""
-    if spec.groups.count != 1:
-        return spec.groups.count > spec.most_disrupted
-    turned_off = spec.settings.get("disruptionBudget", {}).get("maxUnavailable") == "100%"
-    return not turned_off and any(role.count > 1 for role in spec.roles.values())
+    return any(map(spec.budget_covers, spec.roles))
 
 
 def wanted_budget(

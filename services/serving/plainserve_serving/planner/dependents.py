@@ -130,6 +130,9 @@ def plan_dependents(
                 own_labels = repairs.pod_labels(owner, slot, replica, template, target)
                 annotations = {
                     **repairs.pod_annotations(owner, slot, pod, failures.get(slot), gang=gang),
+                    **children.eviction_annotations(
+                        plan.context.spec, slot, pod.metadata.annotations
+                    ),
                     labels.GROUP_REVISION: group.revision if mixed and slot == target else None,
                 }
                 dependents.repair(owner, kinds.POD, pod, own_labels, annotations)

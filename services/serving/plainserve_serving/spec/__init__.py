@@ -63,6 +63,13 @@ class Spec:
         roles = self.revision.roles.values()
         return [role for role in roles if self.groups.count and self.roles[role.name].count]
 
+    def budget_covers(self, role: str) -> bool:
+        """Not where all may be down at once, nor where a budget would block every drain."""
+        if self.groups.count != 1:
+            return self.groups.count > self.most_disrupted
+        turned_off = self.settings.get("disruptionBudget", {}).get("maxUnavailable") == "100%"
+        return not turned_off and role in self.roles and self.roles[role].count > 1
+
     def is_current(self, role: str, role_hash: str) -> bool:
         template = self.revision.roles.get(role)
         return template is not None and template.hash == role_hash
