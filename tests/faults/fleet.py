@@ -2,8 +2,9 @@
 
 import itertools
 
-from plainserve.api import kinds
-from tests.support.evictions import wait_allowed
+from plainserve.api import kinds, labels
+from plainserve_cli.local_cluster.processes import wait_until
+from tests.support.evictions import budget_of, wait_allowed
 from tests.support.manifests import booster, role, serving, worker
 from tests.support.models import is_ready, uid, uids
 from tests.support.stack import TO_THE_END
@@ -113,13 +114,21 @@ class Fleet:
         recovering.wait_pods(0)
 
     def _check_budgets(self):
-        """Kubernetes lets one group go, and only while all are ready. No budget was rewritten."""
+        """One group may go, unless it is the last or one that is down is still waited for."""
         for model, states in self._truth.items():
-            budget = wait_allowed(model, int(set(states) == {"healthy"}))
-            assert (budget["spec"]["minAvailable"], budget["metadata"]["generation"]) == (
-                GROUPS - 1,
-                1,
-            )
+            down = {f"{group}-leader-0" for group, state in enumerate(states) if REASONS[state]}
+
+            def follows(model=model, down=down):
+                if not (budget := budget_of(model)):
+                    return None
+                record = budget["metadata"]["annotations"][labels.WRITTEN_OFF]
+                written_off = set(filter(None, record.split(",")))
+                least = max(GROUPS - len(written_off) - 1, 1)
+                allowed = int(written_off == down and GROUPS - len(down) > 1)
+                found = budget["spec"]["minAvailable"], budget["status"]["disruptionsAllowed"]
+                return written_off <= down and found == (least, allowed)
+
+            wait_until(follows, f"the budget of {model.name} to follow {states}")
         assert wait_allowed(self.recovering, 1)["status"]["currentHealthy"] == 4
 
     def _check_progress(self):
