@@ -56,7 +56,8 @@ def classify(history: History | None, pod: Pod, now: datetime, thresholds: Thres
         history = replace(history, obstacle=None)
     recheck_at = None
     if is_timed and classification and classification.since and classification.since > now:
-        classification, recheck_at = None, classification.since
+        recheck_at = classification.since
+        classification = None
     shown = history.obstacle or classification
     awaits_node = history.node_is_coming and now < pod_rules.node_wait_ends(pod)
     if awaits_node and shown and shown.reason == Reason.SCHEDULING_FAILED:
