@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.downloads import MODEL, Download, write
 from tests.support.hub import FaultyHub
+from tests.support.released import LATEST_RELEASE, check_out
 
 
 @pytest.fixture
@@ -14,3 +15,9 @@ def hub(tmp_path):
 @pytest.fixture
 def download(hub, tmp_path):
     return Download("hf://org/model", tmp_path / "cache/model", HF_ENDPOINT=hub.url)
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """A checkout of the first release that has our downloader."""
+    return check_out(tmp_path_factory.mktemp("release"), release=LATEST_RELEASE)

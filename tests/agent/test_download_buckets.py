@@ -1,9 +1,10 @@
 """plainserve-download against a real S3 server, and against stand-ins for the clouds' own APIs."""
 
 import contextlib
+import hashlib
 import http.server
+import itertools
 import json
-import os
 import socket
 import socketserver
 import threading
@@ -14,7 +15,7 @@ import pytest
 
 from benchmarks.s3_server import ACCESS_KEY, BUCKET, SECRET_KEY, running_s3
 from plainserve_cli.local_cluster.processes import free_port
-from tests.support.downloads import MODEL, WEIGHTS, Download, write
+from tests.support.downloads import MODEL, NEWER, WEIGHTS, Download, write
 
 NO_KEYS = {"ACCESS_KEY": None, "SECRET_KEY": None}
 ODD = {"a b/é #1+.txt": b"odd"}
@@ -117,12 +118,16 @@ def test_the_standard_variables_and_the_credentials_file(s3, download, tmp_path)
     assert download.succeed(**standard, **profile) == MODEL
 
 
-def test_an_eks_pod_identity_gives_the_keys(download, tmp_path):
+@pytest.mark.parametrize("faults", [[], [503, 429]], ids=["at once", "after an outage"])
+def test_an_eks_pod_identity_gives_the_keys(download, tmp_path, faults):
+    faults = iter(faults)
     (tmp_path / "token").write_text("projected")
     keys = {"AccessKeyId": ACCESS_KEY, "SecretAccessKey": SECRET_KEY, "Token": ""}
     body = json.dumps(keys | {"Expiration": "2100-01-01T00:00:00Z"}).encode()
 
     def agent(request):
+        if status := next(faults, None):
+            return status, b"", {}
         return (
             (200, body, {}) if request.headers["Authorization"] == "projected" else (403, b"", {})
         )
@@ -164,11 +169,40 @@ def test_obs_sends_no_keys_to_aws(download):
     assert (result.cause, "ENDPOINT" in result.log) == ("StorageSyncFailed", True)
 
 
-def test_a_closed_port_fails_and_a_whole_cache_does_not_need_it(download):
-    closed = {"ENDPOINT": f"http://127.0.0.1:{free_port()}", "retry_seconds": 1}
-    assert download.run(**closed).cause == "HubUnreachable"
-    download.succeed()
-    assert download.succeed(**closed) == MODEL
+def test_a_whole_cache_outlasts_its_store_for_the_keys_that_filled_it(s3, download):
+    with cutting_relay(s3[0], after=2**40) as url:
+        download.succeed(ENDPOINT=url)
+    assert download.succeed(ENDPOINT=url, retry_seconds=3600) == MODEL
+    closed = f"http://127.0.0.1:{free_port()}"
+    for other in ({"ENDPOINT": url, "SECRET_KEY": "wrong"}, {"ENDPOINT": closed}):
+        assert download.run(**other, retry_seconds=1).cause == "HubUnreachable"
+
+
+@pytest.mark.parametrize("filled_by", ["us", "the release"])
+def test_a_whole_cache_is_only_for_those_who_may_read_its_bucket(download, release, filled_by):
+    (download if filled_by == "us" else download.as_released(release)).succeed()
+    assert download.run(**NO_KEYS).cause == "StorageCredentialsInvalid"
+    assert download.succeed() == MODEL
+
+
+def test_another_store_with_the_same_path_does_not_get_the_folder(tmp_path):
+    download = Download("s3://bucket/model", tmp_path)
+    with stand_in(store_with(MODEL)) as first, stand_in(store_with(NEWER)) as second:
+        download.succeed(ENDPOINT=first)
+        assert download.run(ENDPOINT=second).cause == "CacheConflict"
+
+
+def test_a_pinned_pod_gets_the_upload_that_its_fellows_have_or_none(download, upload, tmp_path):
+    links, log = tmp_path / "links", tmp_path / "log"
+    flags = f"--link-dir={links}", f"--termination-log={log}"
+    download.succeed(*flags)
+    pin = {"PLAINSERVE_MODEL_COMMIT": log.read_text().removeprefix("commit ")}
+    upload({WEIGHTS: NEWER[WEIGHTS]})
+    for variables, files in (({}, NEWER), (pin, MODEL)):
+        download.succeed(*flags, **variables)
+        assert {path.name: path.read_bytes() for path in links.iterdir()} == files
+    download.folder = tmp_path / "another node"
+    assert download.run(*flags, **pin).cause == "PinnedCommitGone"
 
 
 def test_connections_that_are_cut_are_resumed(s3, download):
@@ -244,13 +278,105 @@ def test_an_emulator_of_google_cloud_storage(tmp_path):
         assert Download("gs://bucket/model", tmp_path, STORAGE_EMULATOR_HOST=url).succeed() == MODEL
 
 
-@pytest.mark.parametrize("older", [True, False])
-def test_another_programs_file_is_taken_only_if_it_is_as_new_as_its_object(download, older):
-    theirs = {WEIGHTS: MODEL[WEIGHTS][::-1]}
-    write(download.folder, theirs)
-    if older:
-        os.utime(download.folder / WEIGHTS, (0, 0))
-    assert download.succeed() == (MODEL if older else MODEL | theirs)
+@pytest.mark.parametrize("theirs", [MODEL, NEWER], ids=["right", "wrong"])
+def test_another_programs_file_is_kept_only_if_it_is_right(download, theirs):
+    before = (write(download.folder, theirs) / WEIGHTS).stat().st_ino
+    assert download.succeed() == MODEL
+    assert ((download.folder / WEIGHTS).stat().st_ino == before) == (theirs is MODEL)
+
+
+def md5(content):
+    return hashlib.md5(content).hexdigest()
+
+
+def store_with(files, etag=md5, damaged=(), headers=None):
+    """Its ETags are `etag(content)`. Each item of `damaged` spoils one copy of WEIGHTS."""
+    damaged = iter(damaged)
+
+    def answer(request):
+        if "list-type" in request.path:
+            objects = "".join(
+                f"<Contents><Key>model/{name}</Key><Size>{len(content)}</Size><ETag>"
+                f'"{etag(content)}"</ETag><LastModified>2026-01-01T00:00:00Z</LastModified></Contents>'
+                for name, content in files.items()
+            )
+            return 200, f"<ListBucketResult>{objects}</ListBucketResult>".encode(), {}
+        name = urlsplit(request.path).path.rpartition("/")[2]
+        content = files.get(name, b"")
+        found = {"ETag": f'"{etag(content)}"', "Last-Modified": "Thu, 01 Jan 2026 00:00:00 GMT"}
+        if request.command == "GET" and name == WEIGHTS and next(damaged, False):
+            content = content[::-1]
+        return 200, content, found | (headers or {})
+
+    return answer
+
+
+def test_an_object_must_match_the_stores_checksum(tmp_path):
+    download = Download("s3://bucket/model", tmp_path / "first")
+    with stand_in(store_with(MODEL, damaged=itertools.repeat(True))) as url:
+        assert download.run(ENDPOINT=url).cause == "CorruptWeights"
+    download.folder = tmp_path / "second"
+    with stand_in(store_with(MODEL, damaged=[True])) as url:
+        assert download.succeed(ENDPOINT=url) == MODEL
+
+
+@pytest.mark.parametrize("part_bytes", [5 * 2**20, 6_000_000], ids=["usual", "odd"])
+def test_an_upload_in_parts_is_checked_too(s3, download, upload, part_bytes):
+    files = MODEL | {WEIGHTS: MODEL[WEIGHTS] * 4 + b"end"}
+    key = f"{upload({})}/{WEIGHTS}"
+    s3[1].put(key, files[WEIGHTS], use_multipart=True, chunk_size=part_bytes)
+    result = download.run()
+    assert (result.code, download.files()) == (0, files)
+    assert ("arrived damaged" in result.log) == (part_bytes == 6_000_000)
+
+    def real(content):
+        return s3[1].head(key)["e_tag"].strip('"') if content == files[WEIGHTS] else md5(content)
+
+    with stand_in(store_with(files, real, damaged=[True])) as url:
+        other = Download("s3://bucket/model", download.folder.with_name("other"), ENDPOINT=url)
+        assert other.succeed() == files
+
+
+@pytest.mark.parametrize("encrypted", [MODEL, [WEIGHTS]], ids=["all", "one"])
+def test_an_etag_that_only_looks_like_a_checksum_fails_nothing(tmp_path, encrypted):
+    def etag(content):
+        return md5(content + b"key" * any(content == MODEL[name] for name in encrypted))
+
+    kms = {"x-amz-server-side-encryption": "aws:kms"}
+    with stand_in(store_with(MODEL, etag, headers=kms)) as url:
+        download = Download("s3://bucket/model", tmp_path, ACCESS_KEY="a", SECRET_KEY="b")
+        result = download.run(ENDPOINT=url)
+    assert (result.code, download.files()) == (0, MODEL)
+    assert ("arrived damaged" in result.log) == (encrypted is not MODEL)
+
+
+@pytest.mark.parametrize("switch", [None, "false"])
+def test_obs_has_the_bucket_in_the_host_name(tmp_path, switch):
+    def huawei(request):
+        if (
+            request.headers["Host"] == "bucket.obs.example.test"
+            and "/bucket" not in urlsplit(request.path).path
+        ):
+            return bucket_api(request)
+        return 403, b"<Error><Code>VirtualHostDomainRequired</Code></Error>", {}
+
+    # As a proxy, the stand-in gets the requests for any host.
+    with stand_in(huawei) as url:
+        download = Download("obs://bucket/model", tmp_path, ACCESS_KEY="a", SECRET_KEY="b")
+        download.env |= {"HTTP_PROXY": url, "ENDPOINT": "http://obs.example.test"}
+        result = download.run(AWS_VIRTUAL_HOSTED_STYLE_REQUEST=switch)
+    if switch:
+        assert (result.cause, "in the host name" in result.log) == ("StorageSyncFailed", True)
+    else:
+        assert (result.code, download.files()) == (0, MODEL)
+
+
+def test_a_type_of_google_credentials_that_is_not_supported_is_named(tmp_path):
+    key = write(tmp_path, {"key.json": b'{"type": "external_account"}'}) / "key.json"
+    download = Download("gs://bucket/model", tmp_path / "model", GOOGLE_APPLICATION_CREDENTIALS=key)
+    result = download.run(STORAGE_EMULATOR_HOST=f"127.0.0.1:{free_port()}", retry_seconds=1)
+    assert result.cause == "StorageCredentialsInvalid"
+    assert "external_account, which is not supported" in result.log
 
 
 def test_no_secret_is_quoted_in_an_error(download):

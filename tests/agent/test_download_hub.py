@@ -7,6 +7,7 @@ import re
 import signal
 import ssl
 import subprocess
+import time
 
 import pytest
 
@@ -146,6 +147,22 @@ def test_a_closed_port_is_named(download):
     address = f"127.0.0.1:{free_port()}"
     result = download.run(retry_seconds=1, HF_ENDPOINT=f"http://{address}")
     assert (result.cause, address in result.log) == ("HubUnreachable", True)
+
+
+def test_a_blocked_host_behind_a_redirect_is_named(hub, download):
+    address = f"127.0.0.1:{free_port()}"
+    hub.fail(WEIGHTS, answer=(302, b"", {"Location": f"http://{address}/blob"}))
+    result = download.run(retry_seconds=2)
+    assert result.cause == "HubUnreachable"
+    assert f"the connection to {address} " in result.log.splitlines()[-1]
+
+
+def test_it_waits_for_the_end_of_the_hubs_rate_window(hub, download):
+    hub.fail("/api/", answer=(429, b"", {"RateLimit": '"api";r=0;t=5'}), times=1)
+    began = time.monotonic()
+    assert download.succeed(retry_seconds=4) == MODEL
+    assert time.monotonic() - began > 5
+    assert sum(path.startswith("/api/") for _, path, _ in hub.requests) == 2
 
 
 def test_it_goes_through_a_proxy(hub, download):

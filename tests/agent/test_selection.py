@@ -4,9 +4,10 @@ import pytest
 
 from plainserve.api.failure.causes import Source, rules_for
 from plainserve_agent.download.errors import Cause, DownloadError
-from plainserve_agent.download.selection import Wanted, select
+from plainserve_agent.download.selection import Wanted, check_index, select
 
 FOR_LLAMA_CPP = Wanted(weight_format="gguf", single_gguf=True)
+FOR_VLLM = Wanted(weight_format="mistral", strict_format=True)
 SPLIT = ["Q8/m-00001-of-00002.gguf", "Q8/m-00002-of-00002.gguf"]
 
 
@@ -33,6 +34,24 @@ SPLIT = ["Q8/m-00001-of-00002.gguf", "Q8/m-00002-of-00002.gguf"]
         (Wanted(["*Q4*"]), ["m-Q4.gguf"], ["README.md", *SPLIT]),
         (Wanted(["*00001*"], single_gguf=True), SPLIT, ["m-Q4.gguf"]),
         (Wanted(), ["model.safetensors"], ["training_args.bin"]),
+        (Wanted(), ["pytorch_model.bin", "head.safetensors"], ["tf_model.h5"]),
+        (Wanted(), ["pytorch_model.bin", "adapter_model.safetensors"], []),
+        (Wanted(), ["body.bin", "head.safetensors"], []),
+        (Wanted(), ["body.safetensors"], ["body.bin", "body.gguf"]),
+        (FOR_VLLM, ["consolidated.safetensors", "params.json"], ["model.safetensors"]),
+        (FOR_VLLM, ["model.safetensors"], ["pytorch_model.bin"]),
+        (FOR_VLLM, ["model_index.json", "unet/diffusion_pytorch_model.safetensors"], []),
+        (Wanted(files=["./m-Q4.gguf"]), ["m-Q4.gguf", "README.md"], [*SPLIT, "mmproj.gguf"]),
+        (Wanted(files=[SPLIT[0], "d.gguf"]), [*SPLIT, "d.gguf"], ["m-Q4.gguf"]),
+        (Wanted(["*Q4*"], single_gguf=True, files=["d-Q4.gguf"]), ["m-Q4.gguf", "d-Q4.gguf"], []),
+        (FOR_LLAMA_CPP, ["m-Q4.gguf"], ["mtp-m-Q4.gguf", "imatrix.gguf"]),
+        (FOR_LLAMA_CPP, ["m-imatrix-Q4.gguf"], []),
+        (
+            Wanted(["*Q4_K_M*"], single_gguf=True, projector=True),
+            ["m-Q4_K_M.gguf", "mmproj-m-Q8_0.gguf"],
+            ["mmproj-m-F16.gguf", "mtp-m-Q4_K_M.gguf", "other/mmproj-Q4_0.gguf"],
+        ),
+        (Wanted(files=SPLIT[:1], projector=True), [*SPLIT, "Q8/mmproj.gguf"], ["mmproj-Q8.gguf"]),
         (Wanted(), ["m-00000-of-00002.safetensors", "m.safetensors.index.json"], []),
         (Wanted(allow_no_weights=True), ["config.json"], []),
         (Wanted(["*"]), ["model.safetensors", "pytorch_model.bin"], []),
@@ -50,6 +69,14 @@ def test_what_is_fetched(wanted, kept, left):
         (Wanted(["*q4*", "*.md"]), ["m-Q4.gguf", "a.md"], Cause.FILES_MISSING, "only m-Q4.gguf"),
         (Wanted(), ["logo.png", "training_args.bin"], Cause.FILES_MISSING, "no weights"),
         (Wanted(), ["model-00001-of-00002.safetensors"], Cause.FILES_MISSING, "only 1 of the 2"),
+        *(
+            (Wanted(globs), ["config.json", name], Cause.FILES_MISSING, "no weights")
+            for name in ("demo.mp4", "results.parquet", "Makefile", "optimizer.pt", "a.index.json")
+            for globs in ([], ["*"])
+        ),
+        (FOR_VLLM, ["config.json", "model.onnx"], Cause.FILES_MISSING, "not model.onnx"),
+        (FOR_VLLM, ["config.json", "run/model.safetensors"], Cause.FILES_MISSING, "at the top"),
+        (Wanted(files=["m-Q5.gguf"]), ["m-Q4.gguf"], Cause.FILES_MISSING, "no m-Q5.gguf, only"),
         (Wanted(), SPLIT[:1], Cause.FILES_MISSING, f"lacks {SPLIT[1]}"),
         (FOR_LLAMA_CPP, ["model.safetensors"], Cause.FILES_MISSING, "needs a GGUF file"),
         (FOR_LLAMA_CPP, [*SPLIT, "m-Q4.gguf"], Cause.AMBIGUOUS, f"{SPLIT[0]}, m-Q4.gguf"),
@@ -60,6 +87,13 @@ def test_what_is_no_model(wanted, paths, cause, words):
     with pytest.raises(DownloadError, match=words) as raised:
         select(paths, wanted)
     assert raised.value.cause is cause
+
+
+def test_an_index_with_none_of_its_shards_passes_only_beside_main_weights():
+    index, shards = "model.safetensors.index.json", ["model-00001-of-00001.safetensors"]
+    check_index(index, shards, [index, "model.safetensors"])
+    with pytest.raises(DownloadError, match="also needs model-00001"):
+        check_index(index, shards, [index, "head.safetensors"])
 
 
 def test_the_extractor_has_a_fix_for_every_cause():

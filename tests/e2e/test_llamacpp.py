@@ -12,13 +12,14 @@ from pathlib import Path
 import pytest
 import yaml
 
-from plainserve.api import kinds
+from plainserve.api import kinds, labels
 from plainserve_booster.engines import llamacpp
 from plainserve_cli.local_cluster.processes import wait_until
 from real_cluster import images
 from real_cluster.client import NODE_IP, chat, kubectl, model_folder, text_of
 from tests.e2e.conftest import apply
 from tests.support.conversion import EXAMPLES, roles
+from tests.support.downloads import write
 from tests.support.evictions import evict
 from tests.support.hub import FaultyHub
 from tests.support.manifests import booster, rolling
@@ -126,6 +127,52 @@ def test_default_pods_fill_a_claim_that_belongs_to_root(models, hub, tmp_path):
     claim(models, "cache", tmp_path)
     manifest = with_backend(example("cpu-only.yaml", hub), cacheURI="pvc://cache")
     assert "Paris" in answer(models.create(manifest))
+    assert [file.stat().st_uid for file in tmp_path.glob("*/*.gguf")] == [65532]
+
+
+def test_an_engine_sees_only_its_own_model_and_a_new_pod_gets_the_same_commit(models, tmp_path):
+    cache = write(tmp_path / "cache", {"other/model.gguf": b"another tenant's"})
+    cache.chmod(0o700)
+    published = write(tmp_path / "published", {"version.txt": b"first"})
+    (published / "model-q4_k_m.gguf").symlink_to(GGUF)
+
+    def shell(pod, script):
+        place = ("-n", models.namespace, pod["metadata"]["name"], "-c", "engine")
+        return kubectl(
+            "exec", *place, "--", "sh", "-c", f"cd /plainserve-model/{REPOSITORY}; {script}"
+        )
+
+    with FaultyHub(NODE_IP) as own:
+        commit = own.publish(REPOSITORY, published).sha
+        manifest = with_backend(example("cpu-only.yaml", own), cacheURI=f"hostpath://{cache}")
+        manifest["spec"]["backend"]["modelFiles"] += ["version.txt"]
+        model = models.create(manifest)
+        assert "Paris" in answer(model)
+        pod = model.wait_pod()
+        (folder,) = {path.name for path in cache.iterdir()} - {"other"}
+        assert shell(pod, f"ls {cache}").split() == [folder]
+        assert "Read-only" in shell(pod, "(echo more >> version.txt) 2>&1; true")
+        assert shell(pod, "echo own > beside; cat beside") == "own\n"
+
+        newer = write(tmp_path / "newer", {"version.txt": b"second"})
+        (newer / "model-q4_k_m.gguf").symlink_to(GGUF)
+        own.publish(REPOSITORY, newer)
+        model.set("backend/replicas", 2)
+        pods = model.wait_pods(
+            lambda pods: sum(map(is_ready, pods.values())) == 2, seconds=PATIENCE
+        )
+        assert pods["1-leader-0-0"]["metadata"]["annotations"][labels.MODEL_COMMIT] == commit
+        assert [shell(pod, "cat version.txt") for pod in pods.values()] == ["first"] * 2
+
+        old = set(uids(pods).values())
+        model.patch({"spec": {"backend": {"replicas": 1, "restartedAt": "2030-01-01T00:00:00Z"}}})
+
+        def renewed(pods):
+            return pods and all(map(is_ready, pods.values())) and not old & set(uids(pods).values())
+
+        (pod,) = model.wait_pods(renewed, "a new pod alone", PATIENCE).values()
+        assert shell(pod, "cat version.txt") == "second"
+        assert own.sent["model-q4_k_m.gguf"] == GGUF.stat().st_size
 
 
 def test_several_quantisations_are_named_before_any_is_fetched(models, hub):
@@ -277,8 +324,8 @@ def test_our_tables_agree_with_its_help():
     text = subprocess.check_output([PROGRAMS / "llama-server", "--help"], text=True)
     options = re.findall(r"(?m)^-[\w-]+(?:, +-[\w-]+)*(?: \[on\|off)?", text)
     long = {name for option in options for name in re.findall(r"--([\w-]+)", option)}
-    short = {name for option in options for name in re.findall(r"(?<![\w-])-(\w+)", option)}
+    short = {name for option in options for name in re.findall(r"(?<![\w-])-(\w[\w-]*)", option)}
     switches = {name for name in long if f"no-{name}" in long} - {"host", "mmproj"}
     worded = {n for o in options if "[on" in o for n in re.findall(r"(?<![\w-])--?([\w-]+)", o)}
     assert (switches, worded) == (llamacpp._NEGATABLE, llamacpp._ON_OR_OFF)
-    assert short >= llamacpp._SHORT
+    assert short - {"fit"} == llamacpp._SHORT

@@ -89,7 +89,7 @@ def test_kthenas_example_gets_its_pod_and_a_true_reason(models):
 
 
 def test_the_service_reaches_the_engine_and_a_worker_reaches_its_entry(models):
-    config = {"port": 8080, "chat-template": "$(POD_NAME) $$ `id` '; exit 1"}
+    config = {"port": 8080, "chat-template": "$(POD_NAME) $$(POD_NAME) $$ `id` '; exit 1"}
     model = models.create(booster("wide", engine(pods=2, config=config)))
     assert model.wait_ready(PATIENCE)["status"]["url"] == f"http://wide.{models.namespace}.svc:8080"
 
@@ -97,7 +97,8 @@ def test_the_service_reaches_the_engine_and_a_worker_reaches_its_entry(models):
     arguments = wait_until(
         lambda: fetch(f"http://{address}:8080/arguments"), "an answer through the Service"
     ).splitlines()
-    assert arguments[arguments.index("--chat-template") + 1] == config["chat-template"]
+    template = arguments[arguments.index("--chat-template") + 1]
+    assert template == "wide-b-0-leader-0-0 $(POD_NAME) $$ `id` '; exit 1"
 
     worker = ("-n", models.namespace, "wide-b-0-leader-0-1", "-c", "b-vllm-worker")
     reached = f"rank 1 reached wide-b-0-leader-0-0.{models.namespace}"

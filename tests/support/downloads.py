@@ -2,6 +2,7 @@
 
 import random
 import subprocess
+import sys
 from typing import NamedTuple
 
 from plainserve_cli.local_cluster.services import script
@@ -16,6 +17,9 @@ MODEL = {
     "empty": b"",
     WEIGHTS: random.Random(0).randbytes(3_000_000),
 }
+NEWER = MODEL | {WEIGHTS: MODEL[WEIGHTS][::-1]}
+# The piece of a file that is compared with the source, where another program has fetched it.
+SAMPLE_BYTES = 1024
 
 
 def write(folder, files):
@@ -43,10 +47,16 @@ class Result(NamedTuple):
 class Download:
     def __init__(self, source, folder, **env):
         self.source, self.folder, self.env = source, folder, ISOLATED | env
-        self.prefix = []
+        self.prefix, self.program = [], [script("plainserve-download")]
+
+    def as_released(self, checkout):
+        """The same download, by the code of a release."""
+        old = Download(self.source, self.folder, **self.env, PYTHONPATH=f"{checkout}/agent")
+        old.program = [sys.executable, "-c", "import plainserve_agent.download.main as m; m.main()"]
+        return old
 
     def start(self, *flags, retry_seconds=30, stderr=subprocess.PIPE, **env):
-        command = [script("plainserve-download"), "--source", self.source, "--output-dir"]
+        command = [*self.program, "--source", self.source, "--output-dir"]
         return subprocess.Popen(
             [*self.prefix, *command, self.folder, f"--retry-seconds={retry_seconds}", *flags],
             env={name: value for name, value in (self.env | env).items() if value is not None},

@@ -19,7 +19,12 @@ class Handler(hub.Handler):
         self.fault = server.next_fault(self)
         if not server.honours_ranges:
             del self.headers["Range"]
-        if server.token and self.headers["Authorization"] != f"Bearer {server.token}":
+        is_open = server.lists_for_anyone and self.path.startswith("/api/")
+        if (
+            server.token
+            and not is_open
+            and self.headers["Authorization"] != f"Bearer {server.token}"
+        ):
             self.refuse(401, "GatedRepo")
         elif answer := self.fault.get("answer"):
             self.answer(*answer)
@@ -51,6 +56,8 @@ class FaultyHub(hub.Hub):
         super().__init__(host, Handler)
         self.requests, self.sent, self.released = [], Counter(), threading.Event()
         self.token, self.lists_sizes, self.honours_ranges = "", True, True
+        # The real hub lists a gated repository for anyone.
+        self.lists_for_anyone = False
         self._faults = {}
 
     def fail(self, path_part, times=None, **fault):

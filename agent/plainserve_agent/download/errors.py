@@ -18,6 +18,8 @@ class Cause(StrEnum):
     AMBIGUOUS = "ModelFileAmbiguous"
     CORRUPT = "CorruptWeights"
     CACHE_CONFLICT = "CacheConflict"
+    CACHE_LOCKED = "CacheLocked"
+    COMMIT_GONE = "PinnedCommitGone"
     DISK_FULL = "DiskFull"
     NOT_WRITABLE = "PathNotWritable"
     OTHER = "ModelNotDownloaded"

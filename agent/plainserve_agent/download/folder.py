@@ -1,15 +1,17 @@
 """A model's folder: its files, and in `.plainserve/` our record of them and unfinished ones."""
 
+import contextlib
 import hashlib
 import os
 import shutil
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
+from plainserve_agent.download.access import Access
 from plainserve_agent.download.checksums import Checksum
 from plainserve_agent.download.errors import Cause, DownloadError
 from plainserve_agent.download.progress import in_units
@@ -40,12 +42,16 @@ class Record(msgspec.Struct):
 class Folder:
     """Reads and writes the folder. Only the holder of its lock may write."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, on_progress: Callable[[], None]) -> None:
         self.directory = directory
         self.record = Record()
+        self.has_unsaved_checks = False
+        self.access = Access(directory / ".plainserve/access")
+        self._on_progress = on_progress
         self._record_file = directory / ".plainserve/record.json"
         self._partials = directory / ".plainserve/partial"
         self._saving = threading.Lock()
+        self.load()
 
     def load(self) -> None:
         """A record that cannot be read counts as none: the files are then checked afresh."""
@@ -60,6 +66,25 @@ class Folder:
             draft = self._record_file.with_suffix(".draft")
             draft.write_bytes(msgspec.json.encode(self.record))
             draft.replace(self._record_file)
+            self.has_unsaved_checks = False
+
+    @property
+    def settled(self) -> dict[str, RemoteFile]:
+        """The files that have been part of a whole model. They stay at that version."""
+        record = self.record
+        return {path: record.files[path].file for paths in record.whole.values() for path in paths}
+
+    @property
+    def saved_at(self) -> float:
+        return self._record_file.stat().st_mtime
+
+    def unrecorded(self) -> list[str]:
+        """What another program has put here, apart from its hidden files."""
+        found = []
+        for parent, folders, names in os.walk(self.directory):
+            folders[:] = (name for name in folders if not name.startswith("."))
+            found += [str(Path(parent, name).relative_to(self.directory)) for name in names]
+        return sorted(p for p in found if p not in self.record.files and not p.startswith("."))
 
     def is_writable(self) -> bool:
         nearest = next(p for p in (self.directory, *self.directory.parents) if os.path.lexists(p))
@@ -70,17 +95,14 @@ class Folder:
         checked = self.record.files[path]
         if self._modified_ns(checked.file) != checked.modified_ns:
             return False
-        return checked.file.size > _ALWAYS_READ_BYTES or self._checksum(checked.file) == (
-            checked.file.checksum
-        )
+        return checked.file.size > _ALWAYS_READ_BYTES or self._checksum(checked.file).matches()
 
     def holds(self, file: RemoteFile) -> bool:
         """The file is here and right, whoever fetched it. If so, the record takes it."""
         if (modified_ns := self._modified_ns(file)) is None:
             return False
         if known := self.record.files.get(file.path):
-            same = known.file.checksum == file.checksum or known.file.version == file.version
-            if not same:
+            if not is_same(known.file, file):
                 return False
             if self.is_unchanged(file.path):
                 return True
@@ -88,10 +110,31 @@ class Folder:
         elif modified_ns < file.uploaded_at * 10**9:
             return False  # a new upload of a model's weights has the same sizes as the last
         checksum = self._checksum(file)
-        if file.checksum not in ("", checksum):
+        if not checksum.matches():
             return False
-        self._note(replace(file, checksum=checksum))
+        self._note(replace(file, checksum=checksum.text()))
         return True
+
+    def borrow(self, file: RemoteFile, other: "Folder") -> bool:
+        """Takes the file from another folder if it is the same there, by a hard link."""
+        target = self.directory / file.path
+        if target.exists() or not self._is_inside(target) or not other.holds(file):
+            return False
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.hardlink_to(other.directory / file.path)
+        except OSError:  # not every file system has them
+            return False
+        self._note(other.record.files[file.path].file)
+        return True
+
+    def discard(self, paths: Collection[str]) -> None:
+        """Removes recorded files that no engine can be using."""
+        for path in set(paths) & self.record.files.keys() - self.settled.keys():
+            if self._is_inside(self.directory / path):
+                with contextlib.suppress(FileNotFoundError):
+                    (self.directory / path).unlink()
+            del self.record.files[path]
 
     def partial(self, file: RemoteFile) -> Path:
         """Where the file grows. Its name keeps two versions of it apart."""
@@ -138,6 +181,7 @@ class Folder:
         modified_ns = (self.directory / file.path).stat().st_mtime_ns
         with self._saving:
             self.record.files[file.path] = Checked(file, modified_ns)
+            self.has_unsaved_checks = True
 
     def _modified_ns(self, file: RemoteFile) -> int | None:
         """None unless the file is here with its size."""
@@ -146,7 +190,16 @@ class Folder:
             return None
         return status.st_mtime_ns
 
-    def _checksum(self, file: RemoteFile) -> str:
+    def _checksum(self, file: RemoteFile) -> Checksum:
         checksum = Checksum(file)
-        checksum.update_from(self.directory / file.path)
-        return checksum.text()
+        checksum.update_from(self.directory / file.path, self._on_progress)
+        return checksum
+
+
+def is_same(held: RemoteFile, offered: RemoteFile) -> bool:
+    """By the source's checksum, or else by its version."""
+    if held.size != offered.size:
+        return False
+    return (
+        held.checksum == offered.checksum if offered.checksum else held.version == offered.version
+    )

@@ -40,6 +40,7 @@ class Progress:
         self._furthest: dict[str, int] = {}
         self._samples: deque[tuple[float, int]] = deque()
         self._moved_at = self._shown_at = time.monotonic()
+        self.moves = 0
 
     def begin(self, total: int, received: dict[str, int]) -> None:
         """`received` has every file, with the bytes of it that are here already."""
@@ -58,6 +59,7 @@ class Progress:
 
     def moved(self) -> None:
         self._moved_at = time.monotonic()
+        self.moves += 1
 
     @property
     def seconds_stalled(self) -> float:

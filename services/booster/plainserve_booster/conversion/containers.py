@@ -26,12 +26,6 @@ def weights_volume_name(model: Model) -> str:
     return fitted(model.backend["name"], "-weights")
 
 
-def weights_mounts(model: Model) -> list[Json]:
-    storage = model.storage
-    mount = {"name": weights_volume_name(model), "mountPath": storage.mount_path}
-    return [mount | given(readOnly=storage.read_only)] if storage.source else []
-
-
 def given(**fields: object) -> Json:
     return {name: value for name, value in fields.items() if value}
 

@@ -1,61 +1,135 @@
 """The steps before the engine starts: the download, and the wait for the engine's other pods."""
 
+import json
+from collections.abc import Sequence
+
+from plainserve.api import labels
 from plainserve.api.meta import Json
 from plainserve_agent import scripts
 from plainserve_booster.conversion import containers
 from plainserve_booster.conversion.model import Images, Model
-from plainserve_booster.engines.engine import Worker, literal
+from plainserve_booster.conversion.storage import MODELS, REVISION_VARIABLES, revision_of, scheme
+from plainserve_booster.engines.engine import Worker, from_pod, literal
 
 # Their names end like the downloader's, so that their failure is a DownloaderFailed too.
 CACHE_CHECK = "plainserve-check-downloader"
+HAND_OVER = "plainserve-prepare-downloader"
 VERIFIER = "verify-downloader"
 WAIT_FOR_PEERS = "plainserve-wait-for-peers"
-OPTIONAL_STEPS = (CACHE_CHECK, VERIFIER, WAIT_FOR_PEERS)
+OPTIONAL_STEPS = (CACHE_CHECK, HAND_OVER, VERIFIER, WAIT_FOR_PEERS)
 PEERS_MOUNT = {"name": "plainserve-peers", "mountPath": "/plainserve-peers"}
 ENTRY_ADDRESS_FILE = f"{PEERS_MOUNT['mountPath']}/entry"
+LINKS_MOUNT = {"name": "plainserve-model", "mountPath": MODELS}
 
+_DOWNLOAD = "plainserve-download"
+_POD_VARIABLES = (
+    from_pod("PLAINSERVE_MODEL_COMMIT", f"metadata.annotations['{labels.MODEL_COMMIT}']"),
+    from_pod("PLAINSERVE_NAMESPACE", "metadata.namespace"),
+    from_pod("PLAINSERVE_SERVICE_ACCOUNT", "spec.serviceAccountName"),
+)
 _UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 # A host path or a fresh claim belongs to root, and a shared cache may belong to anyone.
-_MAY_WRITE_ANYWHERE = _UNPRIVILEGED | {
+_MAY_HAND_OVER = _UNPRIVILEGED | {
     "runAsUser": 0,
-    "capabilities": {"drop": ["ALL"], "add": ["DAC_OVERRIDE"]},
+    "capabilities": {"drop": ["ALL"], "add": ["CHOWN", "DAC_OVERRIDE", "FOWNER"]},
 }
+# The user of our image.
+_DOWNLOADER_USER = 65532
 
 
 def download_steps(model: Model, worker: Worker, images: Images) -> list[Json]:
     """Our downloader, or else one like Kthena's between two checks."""
-    storage, name = model.storage, containers.downloader_name(model)
+    storage = model.storage
     if not storage.downloads:
         return []
-    patch = containers.patch_for(worker, "downloader", name)
-    arguments = ["--source", model.backend["modelURI"], "--output-dir", storage.model_path]
-
-    def step(step_name: str, image: str, command: list[str], args: list[str]) -> Json:
-        return containers.container(model, step_name, image) | containers.given(
-            command=literal(command),
-            args=literal(args),
-            resources=containers.small_requests(patch),
-            volumeMounts=containers.weights_mounts(model),
-        )
-
+    patch = _downloader_patch(model, worker)
+    directory = f"{storage.mount_path}/{folder(model, worker)}"
+    arguments = ["--source", model.backend["modelURI"], "--output-dir", directory]
     has_user = _chooses_user(containers.patched_spec(worker)) or _chooses_user(patch)
-    on_cache = storage.outlives_pod or _replaces_volume(model, worker, patch)
-    if _uses_our_downloader(model, images, patch):
-        arguments += [f"--include={glob}" for glob in model.backend.get("modelFiles", ())]
-        arguments += model.engine.download_flags(worker.config)
-        ours = step(name, images.helper, ["plainserve-download"], arguments)
-        context = _MAY_WRITE_ANYWHERE if on_cache and not has_user else _UNPRIVILEGED
-        return [ours | {"securityContext": _beside(patch, context)}]
+    on_cache = "emptyDir" not in effective_volume(model, worker)
+    if uses_our_downloader(model, worker, images):
+        return _our_steps(model, worker, images, arguments, hands_over=on_cache and not has_user)
+
+    def step(name: str, command: list[str], args: list[str]) -> Json:
+        made = _step(model, worker, name, images.downloader, command, args)
+        return _with_variables(made, _revision_variables(model))
+
     # The folder is part of each command, because a podTemplate may replace the arguments.
-    check = scripts.command("check-writable", storage.model_path)
-    verify = scripts.command("verify-download", storage.model_path)
     steps = [
-        step(name, images.downloader, [], arguments),
-        step(VERIFIER, images.downloader, verify, arguments),
+        step(containers.downloader_name(model), [], arguments),
+        step(VERIFIER, scripts.command("verify-download", directory), arguments),
     ]
     if on_cache and has_user:
-        steps.insert(0, step(CACHE_CHECK, images.downloader, check, []))
+        steps.insert(0, step(CACHE_CHECK, scripts.command("check-writable", directory), []))
     return steps
+
+
+def _our_steps(
+    model: Model, worker: Worker, images: Images, arguments: list[str], *, hands_over: bool
+) -> list[Json]:
+    storage, patch = model.storage, _downloader_patch(model, worker)
+    if (
+        "emptyDir" not in effective_volume(model, worker)
+        and storage.former_folder != storage.folder
+    ):
+        arguments = [*arguments, f"--reuse={storage.mount_path}/{storage.former_folder}"]
+    name = containers.downloader_name(model)
+    step = _step(model, worker, name, images.helper, [_DOWNLOAD], arguments)
+    step["args"] += literal(f"--include={glob}" for glob in model.backend.get("modelFiles", ()))
+    step["args"] += model.engine.download_flags(worker.config)
+    if makes_links(model, worker, images):
+        step["args"] += literal(_link_flags(model, worker))
+        step["volumeMounts"].append(LINKS_MOUNT)
+        step = _with_variables(step, _POD_VARIABLES)
+    else:
+        step = _with_variables(step, _revision_variables(model))
+    if not hands_over:
+        return [step | {"securityContext": _beside(patch, _UNPRIVILEGED)}]
+    command = [_DOWNLOAD, f"--hand-over-to={_DOWNLOADER_USER}"]
+    as_root = _step(model, worker, HAND_OVER, images.helper, command, arguments)
+    # It reaches no source, so it gets none of the backend's credentials.
+    as_root = {field: value for field, value in as_root.items() if field not in ("env", "envFrom")}
+    as_user = _UNPRIVILEGED | {"runAsUser": _DOWNLOADER_USER}
+    return [
+        as_root | {"securityContext": _beside(patch, _MAY_HAND_OVER)},
+        step | {"securityContext": _beside(patch, as_user)},
+    ]
+
+
+def _link_flags(model: Model, worker: Worker) -> list[str]:
+    log = _downloader_patch(model, worker).get("terminationMessagePath") or "/dev/termination-log"
+    flags = [f"--link-dir={model.storage.model_path}", f"--termination-log={log}"]
+    if effective_volume(model, worker).keys() & {"hostPath", "nfs"}:
+        flags.append("--shared")
+    if revision := revision_of(model.backend):
+        # These settings win over a variable, wherever that comes from.
+        flags.append(f"--config={json.dumps({'hf_revision': revision})}")
+    return flags
+
+
+def _revision_variables(model: Model) -> list[Json]:
+    name = REVISION_VARIABLES.get(scheme(model.backend["modelURI"]))
+    revision = revision_of(model.backend)
+    return [{"name": name, "value": literal([revision])[0]}] if name and revision else []
+
+
+def _step(
+    model: Model, worker: Worker, name: str, image: str, command: list[str], args: list[str]
+) -> Json:
+    mount = {"name": containers.weights_volume_name(model), "mountPath": model.storage.mount_path}
+    return containers.container(model, name, image) | containers.given(
+        command=literal(command),
+        args=literal(args),
+        resources=containers.small_requests(_downloader_patch(model, worker)),
+        volumeMounts=[mount],
+    )
+
+
+def _with_variables(step: Json, ours: Sequence[Json]) -> Json:
+    """Ours win over the backend's."""
+    names = {variable["name"] for variable in ours}
+    theirs = [variable for variable in step.get("env", ()) if variable["name"] not in names]
+    return step | containers.given(env=[*theirs, *ours])
 
 
 def peer_steps(worker: Worker, images: Images) -> list[Json]:
@@ -79,17 +153,36 @@ def peer_steps(worker: Worker, images: Images) -> list[Json]:
     ]
 
 
-def _uses_our_downloader(model: Model, images: Images, patch: Json) -> bool:
+def uses_our_downloader(model: Model, worker: Worker, images: Images) -> bool:
+    patch = _downloader_patch(model, worker)
     replaced = images.chosen_downloader or patch.get("image") or patch.get("command")
-    return bool(images.helper) and not (replaced or model.backend["modelURI"].startswith("ms://"))
+    is_ours = model.storage.downloads and scheme(model.backend["modelURI"]) != "ms"
+    return bool(images.helper and is_ours and not replaced)
 
 
-def _replaces_volume(model: Model, worker: Worker, patch: Json) -> bool:
-    """The podTemplate puts a volume of its own where the model is downloaded to."""
+def makes_links(model: Model, worker: Worker, images: Images) -> bool:
+    """The engine reads links to the files of one commit, which the downloader has made for it."""
+    has_own_args = _downloader_patch(model, worker).get("args")
+    return uses_our_downloader(model, worker, images) and not has_own_args
+
+
+def folder(model: Model, worker: Worker) -> str:
+    """Arguments from a podTemplate name the folder that the user knows."""
+    has_own_args = _downloader_patch(model, worker).get("args")
+    return model.storage.former_folder if has_own_args else model.storage.folder
+
+
+def effective_volume(model: Model, worker: Worker) -> Json:
+    """The one that the model is downloaded to. A podTemplate may put its own there."""
+    storage, ours = model.storage, containers.weights_volume_name(model)
+    patched = _downloader_patch(model, worker).get("volumeMounts") or ()
+    name = {m["mountPath"]: m.get("name") for m in patched}.get(storage.mount_path) or ours
     volumes = containers.patched_spec(worker).get("volumes") or ()
-    mounts = {mount["mountPath"]: mount.get("name") for mount in patch.get("volumeMounts") or ()}
-    name = mounts.get(model.storage.mount_path, containers.weights_volume_name(model))
-    return any(volume["name"] == name and "emptyDir" not in volume for volume in volumes)
+    return next((volume for volume in volumes if volume["name"] == name), storage.source or {})
+
+
+def _downloader_patch(model: Model, worker: Worker) -> Json:
+    return containers.patch_for(worker, "downloader", containers.downloader_name(model))
 
 
 def _chooses_user(pod_or_container: Json) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from plainserve.api.checks.violation import Path
 from plainserve.api.meta import Json
@@ -64,7 +65,7 @@ class Model:
         named = (self.engine.served_name(worker.config) for worker in reversed(self.workers))
         return next(filter(None, named), self.public_name)
 
-    @property
+    @cached_property
     def storage(self) -> Storage:
         return storage_of(self.backend)
 

@@ -1,15 +1,90 @@
-"""What a model's engine sees of the volume that holds its weights."""
+"""What a model's engine sees of the volume that holds its weights.
+
+It gets its own model, read-only, and the folders of the cache that its spec names. The rest of a
+cache may be other tenants'.
+"""
+
+import json
+import posixpath
+import re
 
 from plainserve.api.meta import Json
-from plainserve_booster.conversion import containers
+from plainserve_booster.conversion import containers, init_containers
 from plainserve_booster.conversion.model import Images, Model
 from plainserve_booster.engines.engine import Worker
+
+_MODEL_FOLDER = re.compile("[0-9a-f]{32}")
 
 
 def volumes(model: Model, worker: Worker, images: Images) -> list[Json]:
     source = model.storage.source
-    return [{"name": containers.weights_volume_name(model), **source}] if source else []
+    found = [{"name": containers.weights_volume_name(model), **source}] if source else []
+    if init_containers.makes_links(model, worker, images):
+        found.append({"name": init_containers.LINKS_MOUNT["name"], "emptyDir": {}})
+    return found
 
 
 def engine_mounts(model: Model, worker: Worker, images: Images) -> list[Json]:
-    return containers.weights_mounts(model)
+    storage = model.storage
+    if not storage.source:
+        return []
+    whole = {"name": containers.weights_volume_name(model), "mountPath": storage.mount_path}
+    patched = containers.engine_patch(model, worker).get("volumeMounts") or ()
+    theirs = next((mount for mount in patched if mount["mountPath"] == storage.mount_path), None)
+    if not (storage.downloads or model.backend.get("cacheURI")):
+        # Links may lead anywhere on the claim, as in a Hugging Face cache.
+        return [whole | {"readOnly": True}]
+    mounts = [whole] if theirs else _parts_of_cache(model, worker, images, whole)
+    mounts = [m for m in mounts if theirs or all(m["mountPath"] != p["mountPath"] for p in patched)]
+    if init_containers.makes_links(model, worker, images):
+        mounts.append(init_containers.LINKS_MOUNT)
+    elif storage.downloads:
+        volume, folder = whole | (theirs or {}), init_containers.folder(model, worker)
+        field = "subPathExpr" if volume.get("subPathExpr") else "subPath"
+        place = {field: posixpath.join(volume.get(field) or "", folder)}
+        read_only = containers.given(readOnly=_is_read_only(model, worker, images))
+        mounts.append({"name": volume["name"], "mountPath": storage.model_path} | place | read_only)
+    return mounts
+
+
+def _is_read_only(model: Model, worker: Worker, images: Images) -> bool:
+    """Without links, an engine may write beside its weights where they are its pod's own."""
+    on_cache = "emptyDir" not in init_containers.effective_volume(model, worker)
+    return on_cache or init_containers.makes_links(model, worker, images)
+
+
+def _parts_of_cache(model: Model, worker: Worker, images: Images, whole: Json) -> list[Json]:
+    storage, named = model.storage, _named_folders(model, worker)
+
+    def part(name: str, source: str, *, read_only: bool) -> Json:
+        place = {"mountPath": f"{storage.mount_path}/{name}", "subPath": source}
+        return whole | place | containers.given(readOnly=read_only)
+
+    own: dict[str, str] = {}
+    if storage.downloads:
+        folder = init_containers.folder(model, worker)
+        own = dict.fromkeys([folder, *named & {storage.former_folder}], folder)
+    elif f"{storage.model_path}/".startswith(f"{storage.mount_path}/"):
+        # The topmost folder, since links and the parts of a split file lie beside the model.
+        top = storage.model_path.removeprefix(storage.mount_path).strip("/").partition("/")[0]
+        if top.endswith(".gguf") or not top.strip("."):
+            # The model shares the top of the cache with whatever the spec keeps there.
+            writable = [part(name, name, read_only=False) for name in sorted(named - {"", top})]
+            return [whole] if "" in named else [whole | {"readOnly": True}, *writable]
+        own = {top: top}
+    mounts = []
+    if "" in named:
+        mounts.append(whole | {"subPathExpr": f"engines/$(NAMESPACE)/{model.name}"})
+    read_only = _is_read_only(model, worker, images)
+    mounts += [part(name, source, read_only=read_only) for name, source in own.items()]
+    others = sorted(named - {"", *own})
+    return mounts + [part(n, n, read_only=bool(_MODEL_FOLDER.fullmatch(n))) for n in others]
+
+
+def _named_folders(model: Model, worker: Worker) -> set[str]:
+    """Those at the top of the cache that the engine is pointed to. An empty name is the top."""
+    patch = containers.engine_patch(model, worker)
+    settings = [worker.config.values, model.variables, *map(patch.get, ("env", "command", "args"))]
+    path = rf"(?<![\w./-]){re.escape(model.storage.mount_path)}(?![\w.-])(?:/+([\w.@+-]+))?"
+    names = re.findall(path, json.dumps(settings, ensure_ascii=False))
+    return {name for name in names if name not in (".", "..")}

@@ -2,11 +2,20 @@
 
 import hashlib
 import json
+import re
 from typing import NamedTuple
 
 from plainserve.api.meta import Json
+from plainserve_booster.engines.config import EngineConfig
+
+# Below it, the engine finds a downloaded model under the model's own name.
+MODELS = "/plainserve-model"
+# By scheme, the variable in which a downloader takes a revision.
+REVISION_VARIABLES = {"hf": "HF_REVISION", "ms": "MS_REVISION"}
 
 _WITHOUT_CACHE = "/mnt/models"
+_S3_ENDPOINTS = ("ENDPOINT", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+_ENDPOINT_VARIABLES = {"hf": ("HF_ENDPOINT",), "s3": _S3_ENDPOINTS, "obs": _S3_ENDPOINTS}
 
 
 class Storage(NamedTuple):
@@ -16,13 +25,18 @@ class Storage(NamedTuple):
     """The source of the volume. None where the weights are in the image or a user's volume."""
     mount_path: str
     model_path: str
-    downloads: bool = True
-    """False where the weights are served from where they are."""
-    read_only: bool = False
+    folder: str = ""
+    """Where on the volume they are downloaded to. Empty where they are served in place."""
+    former_folder: str = ""
+    """The folder that takes no account of the endpoint or of `config`, as caches have it."""
 
     @property
-    def outlives_pod(self) -> bool:
-        return self.source is not None and "emptyDir" not in self.source
+    def downloads(self) -> bool:
+        return bool(self.folder)
+
+
+def scheme(uri: str) -> str:
+    return uri.partition("://")[0].lower()
 
 
 def location(uri: str) -> str:
@@ -34,14 +48,23 @@ def storage_of(backend: Json) -> Storage:
     model_uri, cache_uri = backend["modelURI"], backend.get("cacheURI")
     source, mount_path = cache_volume(cache_uri)
     if model_uri.startswith("file://"):
-        path = f"/{location(model_uri)}"
-        return Storage(source if cache_uri else None, mount_path, path, downloads=False)
+        return Storage(source if cache_uri else None, mount_path, f"/{location(model_uri)}")
     if model_uri.startswith("pvc://"):
         claim, _, inside = location(model_uri).partition("/")
-        source, path = _claim(claim), f"{mount_path}/{inside.lstrip('/')}".rstrip("/")
-        # A claim that is also the cache stays writable, for what the engine keeps there.
-        return Storage(source, mount_path, path, downloads=False, read_only=not cache_uri)
-    return Storage(source, mount_path, f"{mount_path}/{folder_of(model_uri + _revision(backend))}")
+        return Storage(_claim(claim), mount_path, f"{mount_path}/{inside.lstrip('/')}".rstrip("/"))
+    variable = _variable(backend, "HF_REVISION") if scheme(model_uri) == "hf" else ""
+    # Namespaces that share a host path may mean different things by one URI. A claim keeps its
+    # folder, since it may be read-only, and the downloader refuses to mix endpoints in one.
+    names = _ENDPOINT_VARIABLES.get(scheme(model_uri), ()) if "hostPath" in source else ()
+    endpoint = next(filter(None, (_variable(backend, name) for name in names)), "").rstrip("/")
+    identity = _at(model_uri, revision_of(backend) or variable)
+    return Storage(
+        source,
+        mount_path,
+        f"{MODELS}/{_model_name(model_uri)}",
+        folder_of(f"{identity} from {endpoint}" if endpoint else identity),
+        folder_of(_at(model_uri, variable)),
+    )
 
 
 def cache_volume(cache_uri: str | None) -> tuple[Json, str]:
@@ -59,14 +82,34 @@ def folder_of(model_uri: str) -> str:
     return hashlib.md5(model_uri.encode(errors="replace"), usedforsecurity=False).hexdigest()
 
 
+def revision_of(backend: Json) -> str:
+    """The one that the workers' `config` names. Validation has made sure that they agree."""
+    named = (revision_in(EngineConfig(worker.get("config"))) for worker in backend["workers"])
+    return next(filter(None, named), "")
+
+
+def revision_in(config: EngineConfig) -> str:
+    """Where `config` names another model, the revision is that one's, and the engine obeys it."""
+    names_model = config.values.keys() & {"model", "model-path"}
+    return "" if names_model else config.first_text("revision").strip()
+
+
 def _claim(name: str) -> Json:
     return {"persistentVolumeClaim": {"claimName": name}}
 
 
-def _revision(backend: Json) -> str:
-    """Gives each HF_REVISION a folder of its own, as a whole folder is never refreshed."""
-    variable: Json = next((v for v in backend.get("env", ()) if v["name"] == "HF_REVISION"), {})
+def _at(model_uri: str, revision: str) -> str:
+    return model_uri if revision in ("", "main") else f"{model_uri}@{revision}"
+
+
+def _variable(backend: Json, name: str) -> str:
+    """Its value, or else the reference to it."""
+    variable: Json = next((v for v in backend.get("env", ()) if v["name"] == name), {})
     reference = variable.get("valueFrom")
-    revision = json.dumps(reference, sort_keys=True) if reference else variable.get("value", "")
-    is_default = revision.strip() in ("", "main") or not backend["modelURI"].startswith("hf://")
-    return "" if is_default else f"@{revision.strip()}"
+    return json.dumps(reference, sort_keys=True) if reference else variable.get("value", "").strip()
+
+
+def _model_name(model_uri: str) -> str:
+    """Such as Qwen/Qwen3-8B. SGLang searches a model's path to choose loaders and templates."""
+    parts = [part for part in location(model_uri).split("/") if part.strip(".")][-2:]
+    return "/".join(re.sub(r"[^\w.-]", "-", p, flags=re.ASCII)[:128] for p in parts) or "model"

@@ -1,4 +1,4 @@
-"""The rules for modelURI and cacheURI, beyond their schemes."""
+"""The rules for modelURI and cacheURI, beyond their schemes, and for the model's revision."""
 
 import posixpath
 from collections.abc import Iterator
@@ -8,7 +8,14 @@ from plainserve.api.checks.violation import Violation, quoted
 from plainserve.api.meta import Json
 from plainserve_booster.conversion.model import BACKEND
 from plainserve_booster.conversion.pods import SHARED_MEMORY
-from plainserve_booster.conversion.storage import location
+from plainserve_booster.conversion.storage import (
+    MODELS,
+    REVISION_VARIABLES,
+    location,
+    revision_in,
+    scheme,
+)
+from plainserve_booster.engines.config import EngineConfig
 
 _PVC = "pvc://"
 
@@ -20,6 +27,7 @@ def check_uris(backend: Json) -> Iterator[Violation]:
         yield Violation((*BACKEND, "cacheURI"), f"{cache_problem}, not {quoted(cache_uri)}")
     if not model_uri:
         return
+    yield from _check_revisions(backend, scheme(model_uri))
     problem = _text_problem(model_uri)
     cache_reported = cache_problem or ("cacheURI" in backend and cache_uri is None)
     if not problem and model_uri.startswith("file://") and not model_uri.startswith("file:///"):
@@ -36,6 +44,22 @@ def check_uris(backend: Json) -> Iterator[Violation]:
         yield Violation((*BACKEND, "modelURI"), f"{problem}, not {quoted(model_uri)}")
 
 
+def _check_revisions(backend: Json, source: str) -> Iterator[Violation]:
+    """All pods of a model serve one commit, which the downloader fetches."""
+    named = []
+    for worker, path in formats.items(backend.get("workers"), (*BACKEND, "workers")):
+        config = EngineConfig(worker["config"] if isinstance(worker.get("config"), dict) else None)
+        if revision := revision_in(config):
+            named.append(revision)
+            path = (*path, "config", config.written["revision"])
+            if source not in REVISION_VARIABLES and revision != "main":
+                problem = f"must be left out, since a {source}:// model has no revisions"
+                yield Violation(path, f"{problem}; name the version's own path in modelURI")
+            elif revision != named[0]:
+                problem = f"must be the other worker's, {quoted(named[0])}"
+                yield Violation(path, f"{problem}, not {quoted(revision)}")
+
+
 def _text_problem(uri: str) -> str:
     if not uri.isprintable() or uri != uri.rstrip():
         return "must have no control characters and no space at its end"
@@ -49,6 +73,8 @@ def _cache_problem(uri: str) -> str:
             return "must name one claim, with no path after it, such as pvc://model-cache"
     elif ".." in place.split("/") or posixpath.normpath(f"/{place}") in ("/", SHARED_MEMORY):
         return f"must name a directory other than / and {SHARED_MEMORY}, without '..'"
+    if posixpath.normpath(f"/{place}") == MODELS:
+        return f"must not be mounted at {MODELS}, where the engine finds its model"
     return ""
 
 
