@@ -67,7 +67,7 @@ def verifier(image, **fields):
         "m", worker(**fields), modelURI=f"s3://{AWKWARD}", cacheURI=f"hostpath://{cache}"
     )
     spec = roles(manifest)[0]["entryTemplate"]["spec"]
-    directory = image.root / spec["containers"][0]["args"][0]
+    directory = image.root / spec["initContainers"][1]["command"][-1]
     (directory / ".cache").mkdir(parents=True)
     return spec["initContainers"][1], directory
 

@@ -113,8 +113,10 @@ def test_the_cache_has_kthenas_layout(cache, source, mount):
     directory = f"{mount}/18488ba95d6e1baca4a2755a6748053e"
     assert spec["volumes"][0] == {"name": "b-weights", **source}
     assert spec["initContainers"][0]["args"] == ["--source", uri, "--output-dir", directory]
-    assert spec["containers"][0]["args"][0] == directory
-    for container in (*spec["initContainers"], *spec["containers"]):
+    engine = spec["containers"][0]
+    (own,) = (m for m in engine["volumeMounts"] if m["mountPath"] == engine["args"][0])
+    assert (own["name"], f"{mount}/{own['subPath']}") == ("b-weights", directory)
+    for container in spec["initContainers"]:
         assert container["volumeMounts"][0] == {"name": "b-weights", "mountPath": mount}
 
 
@@ -161,8 +163,9 @@ def test_users_text_stays_text_but_for_variables_in_config(text):
     assert serve[:2] == ["vllm", "serve"]
     assert serve[3:5] == ["--chat-template", in_config]
     assert download[1] == f"s3://b/{text}"
-    assert serve[2] == download[3] == verify[4]
-    assert serve[2].startswith(f"/{text}/")
+    assert download[3] == verify[4]
+    assert download[3].startswith(f"/{text}/")
+    assert serve[2] in (mount["mountPath"] for mount in spec["containers"][0]["volumeMounts"])
     assert spec["containers"][0]["env"][-1] == {"name": "A", "value": text}
 
 

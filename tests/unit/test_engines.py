@@ -9,7 +9,14 @@ from plainserve.api import labels
 from plainserve.api.schema import booster as schema
 from plainserve_booster.conversion.model import Images
 from plainserve_booster.engines import ENGINES
-from tests.support.conversion import EXAMPLES, WITH_SIDECAR, command_line, convert, roles
+from tests.support.conversion import (
+    EXAMPLES,
+    WITH_HELPER,
+    WITH_SIDECAR,
+    command_line,
+    convert,
+    roles,
+)
 from tests.support.manifests import booster, disaggregated, worker
 
 
@@ -197,3 +204,37 @@ def test_only_our_own_local_volumes_are_disposable():
     names = disposable({"spec": {"volumes": [{"name": "theirs", "emptyDir": {}}]}})
     assert ("b-weights" in names, "theirs" in names) == (True, False)
     assert disposable({"metadata": {"annotations": {labels.SAFE_TO_EVICT_VOLUMES: ""}}}) == [""]
+
+
+@pytest.mark.parametrize(
+    ("backend_type", "config", "flags"),
+    [
+        ("vLLM", {}, "--format mistral --strict-format"),
+        ("vLLM", {"config-format": "hf"}, "--strict-format"),
+        ("vLLM", {"tokenizer-mode": "hf"}, "--strict-format"),
+        ("vLLM", {"load-format": "pt"}, "--format pytorch --strict-format"),
+        ("vLLM", {"load-format": "tensorizer"}, ""),
+        ("vLLM", {"load-format": "dummy"}, "--allow-no-weights"),
+        ("SGLang", {}, "--strict-format"),
+        (
+            "SGLang",
+            {"load-format": "auto", "config-format": "mistral"},
+            "--format mistral --strict-format",
+        ),
+        ("LlamaCpp", {}, "--format gguf --single-gguf --projector"),
+        ("LlamaCpp", {"no-mmproj": True}, "--format gguf --single-gguf"),
+        ("LlamaCpp", {"md": "d.gguf"}, "--format gguf --single-gguf --file=d.gguf --projector"),
+        (
+            "LlamaCpp",
+            {"mmproj": "p.gguf", "model": "./$$(A).gguf"},
+            "--format gguf --file=$(A).gguf --file=p.gguf",
+        ),
+        ("LlamaCpp", {"model": "/m.gguf"}, "--format gguf --allow-no-weights --projector"),
+        ("LlamaCpp", {"model": "q8", "mmproj": "p.gguf"}, "--format gguf"),
+    ],
+)
+def test_the_downloader_is_asked_for_what_the_engine_loads(backend_type, config, flags):
+    (role,) = roles(booster("m", worker(config=config), type=backend_type), WITH_HELPER)
+    line = command_line(role["entryTemplate"]["spec"]["initContainers"][-1], {"A": "a"})
+    ours = r"--format \S+|--file=\S+|--(?:strict-format|allow-no-weights|single-gguf|projector)"
+    assert " ".join(re.findall(ours, " ".join(line))) == flags

@@ -7,7 +7,7 @@ from plainserve.api import kinds
 from plainserve.api.checks.violation import format_path
 from plainserve.api.meta import Json, Object, ObjectMeta
 from plainserve.api.quantity import parse_quantity
-from plainserve_booster.public import Images, read_model
+from plainserve_booster.public import Images, read_model, revision_of
 from plainserve_cli.fit.estimate.deployment import Deployment
 from plainserve_cli.render.preview import Settings, preview
 from plainserve_serving.public import DEFAULT_MAX_PODS
@@ -42,6 +42,8 @@ def questions_in(manifest: Json, place: str) -> list[Question]:
     pods = {role["name"]: role["entryTemplate"]["spec"] for role in roles["roles"]}
     name = manifest["metadata"].get("name") or f"{manifest['metadata']['generateName']}xxxxx"
     model = read_model(Object(ObjectMeta(name)), manifest["spec"], _SETTINGS.images)
+    revision = revision_of(model.backend)
+    hub_variables = model.variables | ({"HF_REVISION": revision} if revision else {})
     questions = []
     for worker in model.workers:
         pod = pods[worker.role]
@@ -73,7 +75,7 @@ def questions_in(manifest: Json, place: str) -> list[Question]:
             place=place,
             model_uri=model.backend["modelURI"],
             model_files=model.backend.get("modelFiles") or (),
-            hub_variables=model.variables,
+            hub_variables=hub_variables,
             worker_path=format_path(worker.path),
             requests=requests,
             pod_spec=pod,

@@ -4,6 +4,7 @@ from plainserve_booster.conversion.children import children_of, pick_scheduler, 
 from plainserve_booster.conversion.drift import with_replica_record
 from plainserve_booster.conversion.model import BACKEND, Images, Model
 from plainserve_booster.conversion.origin import trace
+from plainserve_booster.conversion.storage import revision_of
 from plainserve_booster.conversion.validation import read_model
 from plainserve_booster.engines.config import EngineConfig, as_switch, as_text
 
@@ -17,6 +18,7 @@ __all__ = [
     "children_of",
     "pick_scheduler",
     "read_model",
+    "revision_of",
     "templates_of",
     "trace",
     "with_replica_record",

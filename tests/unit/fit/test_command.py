@@ -213,3 +213,9 @@ def test_the_manifests_hub_and_revision_are_used_without_the_users_token(hub, fo
     env = [{"name": "HF_ENDPOINT", "value": hub.url}, {"name": "HF_REVISION", "value": "v2"}]
     assert answer(model(env=env), *GPU)["kvCacheTokens"] > 0
     assert "secret" not in str(hub.requests)
+
+
+def test_the_revision_in_config_wins_as_it_does_in_the_pods(hub, folder):
+    hub.publish("org/model", folder, "v2")
+    manifest = model({"revision": "v2"}, env=[{"name": "HF_REVISION", "value": "absent"}])
+    assert answer(manifest, *GPU)["kvCacheTokens"] > 0

@@ -15,6 +15,8 @@ from plainserve_booster.engines.config import EngineConfig
 LOAD_SECONDS = 3600
 # From the load-format of vLLM and SGLang to the --format of plainserve-download.
 _WEIGHT_FORMATS = {"pt": "pytorch", "npcache": "pytorch", "mistral": "mistral", "gguf": "gguf"}
+# The load-formats that need safetensors or PyTorch's files at the top of the folder.
+_USUAL_LOADERS = ("", "auto", "hf", "safetensors", "pt", "npcache", "mistral")
 
 
 @dataclass(frozen=True)
@@ -141,11 +143,18 @@ class Engine(ABC):
         return []
 
     def download_flags(self, config: EngineConfig) -> list[str]:
-        """For plainserve-download, where the engine needs other weights than safetensors."""
-        named = config.first_text(config.name_in_use("load-format", "config-format"))
-        flags = ["--format", _WEIGHT_FORMATS[named]] if named in _WEIGHT_FORMATS else []
-        loads_none = named == "dummy" or config.values.keys() & {"model", "model-path"}
-        return flags + (["--allow-no-weights"] if loads_none else [])
+        """For plainserve-download: which weights the engine needs. They are ready for `args`."""
+        named = self.weight_format(config)
+        flags = ["--format", named] if named else []
+        loader = config.first_text("load-format").lower()
+        if loader == "dummy" or config.values.keys() & self.model_flags:
+            return [*flags, "--allow-no-weights"]
+        return flags + (["--strict-format"] if loader in _USUAL_LOADERS else [])
+
+    def weight_format(self, config: EngineConfig) -> str:
+        """The downloader's name for the weights that it prefers. Empty for safetensors."""
+        named = (config.first_text(flag).lower() for flag in ("load-format", "config-format"))
+        return _WEIGHT_FORMATS.get(next((n for n in named if n not in ("", "auto")), ""), "")
 
     def kv_connector(self, worker: Worker) -> str:
         """The ModelServer's name for the connector between prefill and decode, if any."""

@@ -143,8 +143,18 @@ class LlamaCpp(Engine):
         return super().served_name(config).partition(",")[0].strip()
 
     def download_flags(self, config: EngineConfig) -> list[str]:
-        chosen_by_user = config.name_in_use(*_MODEL) in config.values
-        return ["--format", "gguf", *([] if chosen_by_user else ["--single-gguf"])]
+        paths = {name: posixpath.normpath(file) for name, file in _files(config).items()}
+        inside = {name: path for name, path in paths.items() if not path.startswith(("/", "../"))}
+        model_flag, flags = config.name_in_use(*_MODEL), ["--format", "gguf"]
+        if model_flag not in paths:
+            flags.append("--single-gguf")
+        elif model_flag not in inside:
+            flags.append("--allow-no-weights")
+        elif not inside[model_flag].endswith(".gguf"):
+            return flags  # it may be a folder, in which only the pod can tell the model
+        # The model comes first, since the downloader picks the projector for that file.
+        flags += [f"--file={path}" for path in inside.values()]
+        return literal(flags + (["--projector"] if _picks_projector(config) else []))
 
 
 def _files(config: EngineConfig) -> dict[str, str]:

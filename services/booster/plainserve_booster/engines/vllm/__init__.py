@@ -86,6 +86,14 @@ class VLLM(Engine):
         launcher = ("prefill-context-parallel-size", "distributed-executor-backend")
         return (*super().flags_we_read(config), *_SIZES, *launcher)
 
+    def weight_format(self, config: EngineConfig) -> str:
+        # By default, vLLM takes Mistral's own weights, config and tokenizer where it finds them.
+        choices = ("load-format", "config-format", "tokenizer-mode")
+        is_open = all(
+            config.first_text(flag).lower() in ("", "auto", "mistral") for flag in choices
+        )
+        return "mistral" if is_open else super().weight_format(config)
+
     def local_only_flag(self, config: EngineConfig) -> str:
         return "uds" if config.values.get("uds") else super().local_only_flag(config)
 
