@@ -7,7 +7,6 @@ import re
 import signal
 import ssl
 import subprocess
-import time
 
 import pytest
 
@@ -158,10 +157,12 @@ def test_a_blocked_host_behind_a_redirect_is_named(hub, download):
 
 
 def test_it_waits_for_the_end_of_the_hubs_rate_window(hub, download):
-    hub.fail("/api/", answer=(429, b"", {"RateLimit": '"api";r=0;t=5'}), times=1)
-    began = time.monotonic()
-    assert download.succeed(retry_seconds=4) == MODEL
-    assert time.monotonic() - began > 5
+    hub.fail("/api/", answer=(429, b"", {"RateLimit": '"api";r=0;t=6'}))
+    process = download.start(retry_seconds=4)
+    announced = process.stderr.readline()
+    hub.heal()
+    assert announced.endswith("trying again in 7.0 s\n")
+    assert (finish(process).code, download.files()) == (0, MODEL)
     assert sum(path.startswith("/api/") for _, path, _ in hub.requests) == 2
 
 
