@@ -98,7 +98,7 @@ class Reconciler:
             return _seconds_until(state.specs.retry_at)
 
         # 2. Plan.
-        decided = await compute(lambda: state.plan(serving, spec, utc_now()))
+        decided = await compute(partial(state.plan, serving, spec, utc_now()))
         existing = self._existing(state, decided)
         premises = PremiseCheck(client, caches, serving, state, decided)
         if not await meanwhile.during(premises.passes(existing)):
