@@ -32,7 +32,7 @@ def pin_commits(
     if not revisions:
         return {}
     recorded = {name: commit for name in revisions if (commit := _pin_of(stored[name]))}
-    unfetchable = list(_asking_for_what_is_gone(plan))
+    unfetchable = list(_asking_for_what_is_gone(plan, children))
     # A commit that has left its source is given up once no pod has it, or the model stays down.
     gone = set(map(_pin_of, unfetchable))
     gone -= set(map(_reported_by, children.pods().values())) if gone else set()
@@ -106,11 +106,12 @@ def _strays(plan: Plan, recorded: Mapping[str, str]) -> list[Pod]:
     return [pod for pod in strays if has_spare or not pod.ready]
 
 
-def _asking_for_what_is_gone(plan: Plan) -> Iterator[Pod]:
-    for slot, pod in plan.pods.items():
-        failure = plan.context.failures.get(slot)
-        is_own = failure is not None and failure.pod_uid == pod.uid and not pod.terminating
-        if failure and is_own and failure.cause == _GONE and _pin_of(pod):
+def _asking_for_what_is_gone(plan: Plan, children: Children) -> Iterator[Pod]:
+    """In any group, since the plan may cover only the one that has lost the commit's last copy."""
+    failures = {slot: f for slot, f in plan.context.failures.items() if f.cause == _GONE}
+    for slot, pod in children.pods({slot.group for slot in failures}).items():
+        is_own = slot in failures and failures[slot].pod_uid == pod.uid
+        if is_own and _pin_of(pod) and not pod.terminating:
             yield pod
 
 
