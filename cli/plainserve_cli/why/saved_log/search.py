@@ -14,6 +14,7 @@ from plainserve_extractor.public import Diagnosis, diagnose, has_served
 _STRETCH_LINES, _STRETCH_SIZE = 1200, 96 * 1024
 # A stretch repeats the end of the last, so that a message on the border keeps its opening.
 _OVERLAP_LINES, _OVERLAP_SIZE = 60, 8 * 1024
+_FEW_LINES = 150
 _MOST_STREAMS = 200
 
 
@@ -61,7 +62,14 @@ class _Search:
 
     def _showing(self, found: Diagnosis, stretch: str) -> list[str]:
         choices = ([stretch], *([earlier, stretch] for earlier in self.held))
-        return next((choice for choice in choices if self._diagnose(choice) == found), self.held)
+        held = next((choice for choice in choices if self._diagnose(choice) == found), self.held)
+        # It is read again with every later stretch, so a half that shows the same will do.
+        while len(held) == 1 and len(lines := held[0].splitlines(keepends=True)) > _FEW_LINES:
+            halves = (["".join(lines[len(lines) // 2 :])], ["".join(lines[: len(lines) // 2])])
+            if (half := next((h for h in halves if self._diagnose(h) == found), None)) is None:
+                break
+            held = half
+        return held
 
     def _diagnose(self, stretches: list[str]) -> Diagnosis:
         return diagnose("".join(stretches), exit_code=self._exit_code, served=self._has_served)
