@@ -1,7 +1,6 @@
 """A ModelBooster's status says when serving is down, and only then."""
 
 import signal
-import time
 
 import pytest
 
@@ -24,15 +23,20 @@ def reasons_since(model, since):
 
 
 def wait_looks_at_the_lease(stack, count):
-    """The booster looks once a second while it has no stream, and renews its own every other."""
+    """Without a stream, the booster looks once a second. It reads its own before each renewal."""
 
-    def reads():
-        return metric(stack.services.booster, "plainserve_api_requests_total", method="GET")
+    def looks():
+        gets, puts = (
+            metric(
+                stack.services.booster, "plainserve_api_requests_total", resource="leases", method=m
+            )
+            or 0
+            for m in ("GET", "PUT")
+        )
+        return gets - puts
 
-    first, began = reads(), time.monotonic()
-    wait_until(
-        lambda: reads() - first >= count and time.monotonic() - began >= count, "the looks", 120
-    )
+    first = looks()
+    wait_until(lambda: looks() - first >= count, "the looks", 120)
 
 
 def test_the_mark_comes_once_outlives_the_booster_and_gives_way_to_the_truth(stack):
