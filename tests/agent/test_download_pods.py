@@ -218,4 +218,4 @@ def test_root_hands_over_the_models_folder_and_nothing_else(hub, node):
     Pod(node, hub.url, cacheURI="pvc://c")
     paths = (FOLDER, f"{FOLDER}/config.json", "other", "other/a", ".")
     assert [(cache / path).stat().st_uid for path in paths] == [65532, 65532, 0, 0, 0]
-    assert cache.stat().st_mode & 0o777 == 0o701
+    assert cache.stat().st_mode & 0o777 == 0o711

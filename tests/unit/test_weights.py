@@ -90,6 +90,7 @@ def test_root_gets_no_credentials_and_the_downloader_no_capabilities():
     root, download = pod(cacheURI="pvc://c", **token)["initContainers"]
     assert not root.keys() & token.keys()
     assert download["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+    assert download["securityContext"]["runAsGroup"] == 65532
 
 
 def test_a_pod_template_can_limit_it_or_give_it_privileges():

@@ -4,6 +4,7 @@ import hashlib
 import re
 import zlib
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from plainserve_agent.download.source import RemoteFile
@@ -18,6 +19,8 @@ _BLOCK_BYTES = 2**20
 _PART_MIB = (8, 16, 5, 15, 64, 128, 32, 10, 50, 100, 256, 512, 1024)
 # Each guess costs one more MD5 of the file.
 _MAX_GUESSES = 2
+# MD5 is as slow as a fast network, so it runs beside the transfer.
+_MD5_THREADS = ThreadPoolExecutor()
 
 
 class _EtagOfParts:
@@ -59,6 +62,7 @@ class Checksum:
         etag = MD5_ETAG.fullmatch(file.version) if file.md5_etag and not file.checksum else None
         self._etag = etag["digits"] if etag else ""
         self._etags: list[_EtagOfParts | hashlib._Hash] = []
+        self._running: list[Future[None]] = []
         if etag and etag["parts"]:
             self._etags += map(_EtagOfParts, _part_sizes(file.size, int(etag["parts"])))
         elif etag:
@@ -68,8 +72,8 @@ class Checksum:
             self._hash = hashlib.sha1(f"blob {file.size}\0".encode(), usedforsecurity=False)
 
     def update(self, data: bytes) -> None:
-        for etag in self._etags:
-            etag.update(data)
+        self._catch_up()
+        self._running = [_MD5_THREADS.submit(etag.update, data) for etag in self._etags]
         if self._algorithm == CRC32:
             self._crc = zlib.crc32(data, self._crc)
         else:
@@ -83,9 +87,14 @@ class Checksum:
 
     def matches(self) -> bool:
         """True also where the source gives nothing to compare with."""
+        self._catch_up()
         if self._etags:
             return any(etag.hexdigest() == self._etag for etag in self._etags)
         return self._expected in ("", self.text())
+
+    def _catch_up(self) -> None:
+        for update in self._running:
+            update.result()
 
     def text(self) -> str:
         digits = f"{self._crc:08x}" if self._algorithm == CRC32 else self._hash.hexdigest()

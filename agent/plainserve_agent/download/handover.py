@@ -8,6 +8,9 @@ import os
 import stat
 from pathlib import Path
 
+# The group's bit counts in place of the others' if the pod has that group, as it may have root's.
+_MAY_PASS = stat.S_IXGRP | stat.S_IXOTH
+
 
 def hand_over(directory: Path, reuse: Path | None, user: int) -> None:
     """It never fails: a whole folder need not be writable, and the downloader names what is not."""
@@ -15,8 +18,8 @@ def hand_over(directory: Path, reuse: Path | None, user: int) -> None:
         directory.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(OSError):
         cache = directory.parent.stat()
-        if cache.st_uid != user and not cache.st_mode & stat.S_IXOTH:
-            directory.parent.chmod(stat.S_IMODE(cache.st_mode) | stat.S_IXOTH)
+        if cache.st_uid != user and cache.st_mode & _MAY_PASS != _MAY_PASS:
+            directory.parent.chmod(stat.S_IMODE(cache.st_mode) | _MAY_PASS)
     # Linux lets only those who may write to a file make a hard link to it.
     for top in filter(None, (directory, reuse)):
         with contextlib.suppress(OSError):

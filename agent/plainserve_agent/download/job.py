@@ -167,7 +167,8 @@ class Job:
         paths = selection.select(offered, request.wanted)
         files = list(self._pool.map(transfer.describe, paths))
         if (stays or not transfer.source.commit) and self._is_from_our_source(top):
-            files = [top.settled.get(file.path, file) for file in files]
+            settled = top.settled
+            files = [settled.get(file.path, file) for file in files]
         return _Version(transfer.source.commit, files, offered)
 
     def _lost(self, commit: str, error: DownloadError) -> _Version:
@@ -285,7 +286,7 @@ class Job:
 
         paths = (file.path for file in version.files)
         kinds = {kind(path) for path in paths if path.endswith((".safetensors", ".bin"))}
-        unlisted = (path for path in folder.unrecorded() if path not in version.offered)
+        unlisted = sorted(set(folder.unrecorded()).difference(version.offered))
         return [path for path in unlisted if selection.is_weights(path) and kind(path) in kinds]
 
     def _leftovers(self, folder: Folder, version: _Version) -> set[str]:

@@ -89,7 +89,9 @@ def _our_steps(
     as_root = _step(model, worker, HAND_OVER, images.helper, command, arguments)
     # It reaches no source, so it gets none of the backend's credentials.
     as_root = {field: value for field, value in as_root.items() if field not in ("env", "envFrom")}
-    as_user = _UNPRIVILEGED | {"runAsUser": _DOWNLOADER_USER}
+    as_user: Json = _UNPRIVILEGED | {"runAsUser": _DOWNLOADER_USER}
+    if (containers.patched_spec(worker).get("securityContext") or {}).get("runAsGroup") is None:
+        as_user["runAsGroup"] = _DOWNLOADER_USER  # with only a user named, it would be root's
     return [
         as_root | {"securityContext": _beside(patch, _MAY_HAND_OVER)},
         step | {"securityContext": _beside(patch, as_user)},
