@@ -89,7 +89,7 @@ def test_the_first_releases_models_keep_their_pods_until_a_real_edit(stack, chec
 
     for model in fleet:
         model.set("backend/workers/0/image", image(version=2))
-    for model, steps in zip(fleet, (1, 2, 2, 0, 1), strict=True):
+    for model, steps in zip(fleet, (1, 3, 2, 0, 1), strict=True):
         wait_downloaders(model, [NEXT_HELPER] * steps)
         wait_until(lambda m=model: len(history(stack, m)) == 1, "the former templates to go")
 
