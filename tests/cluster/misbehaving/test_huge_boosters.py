@@ -11,7 +11,6 @@ from plainserve_cli.local_cluster.services import Services
 from tests.support.manifests import booster, worker
 from tests.support.models import new_namespace
 from tests.support.stack import Kubelet, Stack, metric
-from tests.support.status_rules import main_condition
 
 # Each takes seconds to convert, so that together they take longer than the Lease lasts.
 SLOWEST = worker(pods=2, config={"lora-modules": [1] * 450_000})
@@ -43,14 +42,14 @@ def test_a_dozen_giants_leave_the_others_their_turn(programs, tmp_path):
             bystander.wait_ready(20)
         print("seconds until the status followed an edit:", waits)
         wait_until(lambda: renewals() >= first + 6, "the Lease to be renewed", 30)
-
-        def first_verdict():
-            return main_condition(plane.cluster.get(kinds.MODEL_BOOSTER, greedy[0], "giant-0"))
-
-        verdict = wait_until(first_verdict, "the first giant to be judged", 300)
-        assert verdict["reason"] == "InvalidSpec"
-        assert "Kubernetes stores at most 2" in verdict["message"]
         assert service.stop(signal.SIGTERM) == 0
         stack.close()
     assert "lost the Lease" not in service.log.read_text()
     assert "Traceback" not in service.log.read_text()
+
+
+def test_templates_that_no_api_server_can_store_are_refused(stack):
+    env = [{"name": "BIG", "value": "x" * 1_000_000}]
+    model = stack.create(booster("unstorable", worker(pods=2), env=env))
+    model.wait_reason("InvalidSpec", "Kubernetes stores at most 2")
+    assert model.serving.get() is None

@@ -118,6 +118,8 @@ class Generation:
 
     async def _find_last_valid(self, booster: ModelBooster) -> None:
         existing = await self._existing(booster)
+        if not (existing.running or existing.revisions):
+            return  # it has never been valid, and need not wait for another turn
         find = partial(last_valid_of, booster, self._images, existing)
         if desired := await self._conversions.run(find, booster, existing.revisions):
             self._repairs = ChildSync(self._client, self._caches, desired, self._orphans)
