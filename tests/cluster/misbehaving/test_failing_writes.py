@@ -28,7 +28,7 @@ def wait_down(model):
 def test_a_child_that_is_too_large_hides_no_crash(stack, stored):
     (model,) = stored(booster("large", worker(pods=2)))
     pods = model.pods()
-    model.set("backend/env", with_env(700))
+    model.set("backend/env", with_env(290))
     assert "cannot be written" in wait_failed(model)
 
     stack.play(pods["0-leader-0-0"], "image-not-found")
@@ -43,7 +43,7 @@ def test_a_child_that_is_too_large_hides_no_crash(stack, stored):
 
 
 def test_a_new_model_whose_child_is_too_large_says_so(stack):
-    model = stack.create(booster("born-large", worker(pods=2), env=with_env(1000)))
+    model = stack.create(booster("born-large", worker(pods=2), env=with_env(290)))
     model.wait_reason("ModelAbnormal", "cannot be written")
     model.delete()
 
