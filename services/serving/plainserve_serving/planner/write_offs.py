@@ -50,7 +50,8 @@ def follow(before: WriteOffs, layout: Layout, context: PlanInput) -> WriteOffs:
     proven = frozenset(
         r.role_hash
         for entry, r in replicas.items()
-        if entry in ready or r.role_hash in before.proven
+        # What an update began from counts as proven, also where a restart has forgotten that.
+        if entry in ready or r.role_hash in before.proven or r.revision == context.current_revision
     )
     serving_roles = {entry.role for entry in ready}
     # One that starts to serve makes up for one that was taken, as it may have got its GPUs.
