@@ -53,3 +53,18 @@ def test_an_image_of_the_users_that_cannot_be_pulled_is_no_lost_helper():
     failure = FailureInfo("ImagePullFailed", container="own")
     status = ServingStatus(model_status=ModelStatus(available=False, last_failure_info=failure))
     assert not kept.helper_is_gone(before.templates, ModelServing(OWNER.metadata, status=status))
+
+
+@pytest.mark.parametrize(
+    ("config", "stays"),
+    [
+        ({"max-model-len": 4096}, True),
+        ({"max_model_len": "4096"}, True),
+        ({"max_model_len": 4096, "seed": None}, True),
+        ({"max_model_len": 2048}, False),
+    ],
+)
+def test_another_spelling_of_the_same_flags_is_no_edit(config, stays):
+    before = first_releases(booster("m", worker(config={"max_model_len": 4096})))
+    model = read_model(OWNER, booster("m", worker(config=config))["spec"], WITH_HELPER)
+    assert (kept.choose(OWNER, model, WITH_HELPER, [before], None) == before) is stays

@@ -25,7 +25,7 @@ from plainserve_booster.conversion import naming, v1_pods
 from plainserve_booster.conversion.children import TEMPLATE_FIELDS, Templates, templates_of, uid_in
 from plainserve_booster.conversion.model import BACKEND, DISAGGREGATED, Images, Model, worker_of
 from plainserve_booster.engines import ENGINES
-from plainserve_booster.engines.config import EngineConfig
+from plainserve_booster.engines.config import EngineConfig, as_switch, as_text
 
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 """What a stored spec may raise, since anyone who may edit a ControllerRevision may have made it."""
@@ -200,8 +200,13 @@ def _patches(model: Model) -> list[object]:
         *variables,
         timeout,
         *(worker.spec.get("podTemplate") or {} for worker in model.workers),
-        *(worker.spec.get("config") or {} for worker in model.workers),
+        *(_flags(worker.config) for worker in model.workers),
     ]
+
+
+def _flags(config: EngineConfig) -> dict[str, str]:
+    """However they are spelt, since a new spelling was never stored as a new revision."""
+    return {name: as_text(as_switch(value)) for name, value in config.values.items()}
 
 
 def templates_in(roles: Iterable[Json]) -> Templates:
