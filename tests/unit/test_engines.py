@@ -238,3 +238,19 @@ def test_the_downloader_is_asked_for_what_the_engine_loads(backend_type, config,
     line = command_line(role["entryTemplate"]["spec"]["initContainers"][-1], {"A": "a"})
     ours = r"--format \S+|--file=\S+|--(?:strict-format|allow-no-weights|single-gguf|projector)"
     assert " ".join(re.findall(ours, " ".join(line))) == flags
+
+
+@pytest.mark.parametrize(
+    ("tag", "config", "mistral"),
+    [
+        ("v0.9.2", {}, False),
+        ("v0.11.0@sha256:" + "0" * 64, {}, False),
+        ("v0.9.2", {"load-format": "mistral"}, True),
+        ("v0.12.0", {}, True),
+        ("latest", {}, True),
+    ],
+)
+def test_an_older_vllm_gets_mistrals_weights_only_if_it_asks(tag, config, mistral):
+    engine = worker(config=config, image=f"localhost:5000/vllm:{tag}")
+    (role,) = roles(booster("m", engine), WITH_HELPER)
+    assert ("mistral" in role["entryTemplate"]["spec"]["initContainers"][-1]["args"]) is mistral

@@ -76,7 +76,7 @@ def _our_steps(
     name = containers.downloader_name(model)
     step = _step(model, worker, name, images.helper, [_DOWNLOAD], arguments)
     step["args"] += literal(f"--include={glob}" for glob in model.backend.get("modelFiles", ()))
-    step["args"] += model.engine.download_flags(worker.config)
+    step["args"] += model.engine.download_flags(worker)
     if makes_links(model, worker, images):
         step["args"] += literal(_link_flags(model, worker))
         step["volumeMounts"].append(LINKS_MOUNT)

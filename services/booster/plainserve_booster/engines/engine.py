@@ -142,18 +142,19 @@ class Engine(ABC):
     def env(self, worker: Worker) -> list[Json]:
         return []
 
-    def download_flags(self, config: EngineConfig) -> list[str]:
+    def download_flags(self, worker: Worker) -> list[str]:
         """For plainserve-download: which weights the engine needs. They are ready for `args`."""
-        named = self.weight_format(config)
+        config, named = worker.config, self.weight_format(worker)
         flags = ["--format", named] if named else []
         loader = config.first_text("load-format").lower()
         if loader == "dummy" or config.values.keys() & self.model_flags:
             return [*flags, "--allow-no-weights"]
         return flags + (["--strict-format"] if loader in _USUAL_LOADERS else [])
 
-    def weight_format(self, config: EngineConfig) -> str:
+    def weight_format(self, worker: Worker) -> str:
         """The downloader's name for the weights that it prefers. Empty for safetensors."""
-        named = (config.first_text(flag).lower() for flag in ("load-format", "config-format"))
+        flags = ("load-format", "config-format")
+        named = (worker.config.first_text(flag).lower() for flag in flags)
         return _WEIGHT_FORMATS.get(next((n for n in named if n not in ("", "auto")), ""), "")
 
     def kv_connector(self, worker: Worker) -> str:

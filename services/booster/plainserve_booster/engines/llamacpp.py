@@ -142,7 +142,8 @@ class LlamaCpp(Engine):
     def served_name(self, config: EngineConfig) -> str:
         return super().served_name(config).partition(",")[0].strip()
 
-    def download_flags(self, config: EngineConfig) -> list[str]:
+    def download_flags(self, worker: Worker) -> list[str]:
+        config = worker.config
         paths = {name: posixpath.normpath(file) for name, file in _files(config).items()}
         inside = {name: path for name, path in paths.items() if not path.startswith(("/", "../"))}
         model_flag, flags = config.name_in_use(*_MODEL), ["--format", "gguf"]

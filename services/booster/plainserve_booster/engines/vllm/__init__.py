@@ -1,5 +1,6 @@
 """vLLM, alone or as a pair of prefill and decode engines."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from plainserve.api.checks.violation import Violation
@@ -18,6 +19,8 @@ from plainserve_booster.engines.engine import (
 from plainserve_booster.engines.vllm import flags, kv_transfer
 
 _SERVE = ("vllm", "serve")
+# Until 0.12, vLLM loaded the Hugging Face weights of a repository that has both.
+_BEFORE_MISTRAL_DETECTION = re.compile(r":v?0\.(?:[0-9]|1[01])\.[0-9][^/]*$")
 _SIZES = ("tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size")
 _LAUNCHER_FLAGS = ("nnodes", "node-rank", "master-addr", "headless")
 
@@ -86,13 +89,13 @@ class VLLM(Engine):
         launcher = ("prefill-context-parallel-size", "distributed-executor-backend")
         return (*super().flags_we_read(config), *_SIZES, *launcher)
 
-    def weight_format(self, config: EngineConfig) -> str:
+    def weight_format(self, worker: Worker) -> str:
         # By default, vLLM takes Mistral's own weights, config and tokenizer where it finds them.
         choices = ("load-format", "config-format", "tokenizer-mode")
-        is_open = all(
-            config.first_text(flag).lower() in ("", "auto", "mistral") for flag in choices
-        )
-        return "mistral" if is_open else super().weight_format(config)
+        named = {worker.config.first_text(flag).lower() for flag in choices}
+        detects = not _BEFORE_MISTRAL_DETECTION.search(worker.spec.get("image", ""))
+        is_open = named <= {"", "auto", "mistral"}
+        return "mistral" if is_open and detects else super().weight_format(worker)
 
     def local_only_flag(self, config: EngineConfig) -> str:
         return "uds" if config.values.get("uds") else super().local_only_flag(config)
