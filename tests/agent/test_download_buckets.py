@@ -301,7 +301,7 @@ def store_with(files, etag=md5, damaged=(), headers=None):
                 for name, content in files.items()
             )
             return 200, f"<ListBucketResult>{objects}</ListBucketResult>".encode(), {}
-        name = urlsplit(request.path).path.rpartition("/")[2]
+        name = urlsplit(request.path).path.partition("/model/")[2]
         content = files.get(name, b"")
         found = {"ETag": f'"{etag(content)}"', "Last-Modified": "Thu, 01 Jan 2026 00:00:00 GMT"}
         if request.command == "GET" and name == WEIGHTS and next(damaged, False):
@@ -387,3 +387,15 @@ def test_no_secret_is_quoted_in_an_error(download):
     result = download.run(GOOGLE_SERVICE_ACCOUNT_KEY='"hunter2"', STORAGE_EMULATOR_HOST=closed)
     assert result.cause == "StorageCredentialsInvalid"
     assert [log for log in (*logs, result.log) if "hunter2" in log or "Panic" in log] == []
+
+
+def test_results_beside_the_model_make_no_new_commit(tmp_path):
+    log = tmp_path / "log"
+    with stand_in(store_with(MODEL)) as before:
+        Download("s3://bucket/model", tmp_path / "a").succeed(
+            f"--termination-log={log}", ENDPOINT=before
+        )
+    pin = f"--commit={log.read_text().removeprefix('commit ')}", f"--link-dir={tmp_path / 'links'}"
+    with stand_in(store_with(MODEL | {"eval/results.json": b"{}"})) as after:
+        files = Download("s3://bucket/model", tmp_path / "b").succeed(*pin, ENDPOINT=after)
+    assert MODEL.items() <= files.items()

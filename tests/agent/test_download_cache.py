@@ -1,6 +1,7 @@
 """plainserve-download on a folder that is not empty: whole, damaged, shared or read-only."""
 
 import fcntl
+import json
 import os
 import signal
 
@@ -283,3 +284,12 @@ def test_half_a_cache_that_it_may_not_write_to_fails(download, read_only):
     write(download.folder, {"config.json": MODEL["config.json"]})
     read_only()
     assert download.run().cause == "PathNotWritable"
+
+
+def test_a_stored_template_outlasts_a_squashed_history(hub, download, tmp_path, release):
+    download.as_released(release).succeed()
+    commit = json.loads((download.folder / ".plainserve/record.json").read_text())["commit"]
+    hub.publish("org/model", write(tmp_path / "squashed", MODEL | {"config.json": b'{"a": 1}'}))
+    hub.fail(commit, answer=(404, b"{}", {"X-Error-Code": "RevisionNotFound"}))
+    assert download.succeed() == MODEL
+    assert download.succeed() == MODEL

@@ -75,11 +75,11 @@ class Bucket:
                     self._listed = {
                         PurePosixPath(self._prefix).name: self._store.head(self._prefix)
                     }
-        counted = selection.identifying(self._listed, self._globs)
+        counted = selection.without_side_folders(selection.identifying(self._listed, self._globs))
         versions = [(p, self._listed[p]["size"], self._listed[p]["e_tag"]) for p in counted]
         self.commit = hashlib.sha256(repr(versions).encode()).hexdigest()[:40]
         if self._listed and commit not in ("", self.commit):
-            raise DownloadError(Cause.COMMIT_GONE, "its objects have been replaced")
+            raise DownloadError(Cause.COMMIT_GONE, "its objects have changed")
         return list(self._listed)
 
     def describe(self, path: str) -> RemoteFile:

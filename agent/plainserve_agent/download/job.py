@@ -194,9 +194,12 @@ class Job:
         except DownloadError as error:
             if error.cause is not Cause.COMMIT_GONE:
                 raise
-            offered = []
+            offered = self._transfer.list_paths("")
         weights = [path for path in folder.settled if selection.is_weights(path)]
-        if self._agrees(folder, offered) and all(
+        # A running model must outlast a squashed history or a new tokenizer at its source.
+        is_in_use = not (folder.access.has_origin or self._request.link_directory)
+        paths = weights if weights and is_in_use and not self._request.shared else None
+        if self._agrees(folder, offered, paths) and all(
             self._pool.map(partial(self._is_at_source, folder), weights)
         ):
             self._vouched.add(folder.directory)
@@ -205,9 +208,11 @@ class Job:
             # The engine would see them, even if it were given others.
             raise self._conflict(f"files that {self._transfer.source.endpoint} does not have")
 
-    def _agrees(self, folder: Folder, offered: Sequence[str]) -> bool:
+    def _agrees(
+        self, folder: Folder, offered: Sequence[str], only: list[str] | None = None
+    ) -> bool:
         held = folder.settled
-        paths = selection.identifying(held)
+        paths = only or selection.identifying(held)
         return set(paths) <= set(offered) and all(
             is_same(held[file.path], file)
             for file in self._pool.map(self._transfer.describe, paths)

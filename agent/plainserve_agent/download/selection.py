@@ -98,6 +98,13 @@ def identifying(paths: Iterable[str], globs: Sequence[str] = ()) -> list[str]:
     return [path for path in matched if not _has_name(path, _DOCUMENTATION)]
 
 
+def without_side_folders(paths: Sequence[str]) -> list[str]:
+    """A folder with neither weights nor a config, such as one of results, is no part of a model."""
+    parts = (path for path in paths if is_weights(path) or _has_name(path, ["*config*.json"]))
+    folders = {"", *(path.rpartition("/")[0] for path in parts)}
+    return [path for path in paths if path.rpartition("/")[0] in folders]
+
+
 def is_weights(path: str) -> bool:
     return _has_name(path, _WEIGHTS) and not _has_name(path, _NO_WEIGHTS)
 
