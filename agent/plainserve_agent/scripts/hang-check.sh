@@ -43,7 +43,7 @@ self_test_fails() {
 # engine gets a request of each kind in turn, and this succeeds if it serves one. An engine that
 # refuses them all is `refused`: it is awake, and only its own test can then speak against it.
 serves() {
-  refused= failed=
+  refused='' failed=''
   for trial in 'completions {"prompt":"a","max_tokens":1}' 'embeddings {"input":"a"}' 'rerank {"query":"a","documents":["a"]}'; do
     answer=$(get "$url/v1/${trial% *}" $((limit / 3)) "${trial#* }") || return 1
     case ${answer##*[!0-9]} in
@@ -77,7 +77,7 @@ now() {
 
 # Where the engine could not be killed, the kubelet needs several failures in a row.
 ! grep -s EngineHung "$message_file" || exit 1
-began=$(now) patience=$((limit / 2)) bad_reasons='probe_timeout|engine_dead|probe_failed' refused= busy=
+began=$(now) patience=$((limit / 2)) bad_reasons='probe_timeout|engine_dead|probe_failed' refused='' busy=''
 look $((limit / 3)) || exit 0
 first=$steps worked=$(work) since=$(now)
 while sleep 2; do

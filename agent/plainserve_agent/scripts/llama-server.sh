@@ -47,7 +47,7 @@ fi
 
 # As llama.cpp does for a repository: the projector nearest above the model, and then the one whose
 # precision is nearest to the model's.
-projector= best=0
+projector='' best=0
 [ -n "$LLAMA_ARG_MMPROJ$LLAMA_ARG_MMPROJ_URL" ] || for file in $(ggufs "$folder" "$projectors" -iname '*mmproj*'); do
   file=$folder/$file
   place=${file%/*}/
