@@ -24,7 +24,15 @@ def test_prometheus_fires_one_alert_that_names_the_model_and_the_reason(fleet, p
         "name": "failing-b",
     }
     assert "has no ready group: ContainerCrashed" in alert["annotations"]["summary"]
-    assert not prometheus.query('last_over_time(ALERTS{name=~"loading|gated|healthy.*"}[1h])')
+    # For the others only the clocks run that warn of a wait or a start that never ends.
+    others = prometheus.query('last_over_time(ALERTS{name=~"loading|gated|healthy.*"}[1h])')
+    assert {(s["metric"]["alertname"], s["metric"]["alertstate"]) for s in others} == {
+        ("PlainserveModelWaiting", "pending"),
+        ("PlainserveModelNotStarting", "pending"),
+    }
+    assert list(prometheus.values('ALERTS{alertname="PlainserveModelWaiting"}', "name")) == [
+        "gated"
+    ]
     failures = 'plainserve_pod_failures{workload="failing-b",reason="ContainerCrashed"}'
     assert list(prometheus.values(failures, "pod").values()) == [1, 1]
     rules = [rule for group in prometheus.get("rules")["groups"] for rule in group["rules"]]
