@@ -2,7 +2,6 @@
 
 from datetime import timedelta
 
-from plainserve.api.failure.ending import has_passed as has_passed
 from plainserve.api.pod import ContainerStatus, Pod
 
 # The kubelet can report Ready=False a moment after it has already restarted the container.

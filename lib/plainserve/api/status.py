@@ -170,13 +170,7 @@ class Address(Record, frozen=True):
     url: str = ""
 
 
-class _WithHistory(Record, frozen=True, kw_only=True):
-    """Its field is keyword-only, so that those of a status keep their released positions."""
-
-    recent_failures: tuple[RecentFailure, ...] = ()
-
-
-class Status(_WithHistory, frozen=True):
+class Status(Record, frozen=True):
     """The status of a model, in the form that every kind shares."""
 
     observed_generation: int = 0
@@ -186,6 +180,7 @@ class Status(_WithHistory, frozen=True):
     grpc_url: str = ""
     components: dict[str, Component] = msgspec.field(default_factory=dict)
     model_status: ModelStatus | None = None
+    recent_failures: tuple[RecentFailure, ...] = ()
 
     def condition(self, kind: str) -> Condition | None:
         return next((c for c in self.conditions if c.type == kind), None)
