@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL_PROGRAMS := $(BIN)/python -m plainserve_cli.local_cluster.binaries
+INSTALL_PROGRAMS := $(BIN)/python -m plainserve_localcluster.binaries
 # The tests start each service hundreds of times, and would compile it anew each time.
 unexport PYTHONDONTWRITEBYTECODE
 

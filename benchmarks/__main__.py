@@ -12,12 +12,12 @@ from pathlib import Path
 from benchmarks import beside_kubernetes, downloads, fitting, growth, loading, render, saved_logs
 from benchmarks.rig import HELPER_IMAGE, Rig
 from benchmarks.rows import Row, print_heading, report
-from plainserve.api.schema import crds
+from plainserve import crds
 from plainserve.kube.client import Client
 from plainserve.kube.connection import Connection
-from plainserve_cli.local_cluster import binaries
-from plainserve_cli.local_cluster.control_plane import ControlPlane
-from plainserve_cli.local_cluster.services import Services
+from plainserve_localcluster import binaries
+from plainserve_localcluster.control_plane import ControlPlane
+from plainserve_localcluster.services import Services
 
 Measure = Callable[[Rig], AsyncIterator[Row]]
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from benchmarks.commands import run
 from benchmarks.rows import Row, ratios
 from benchmarks.s3_server import ACCESS_KEY, BUCKET, SECRET_KEY, running_s3
-from plainserve_cli.local_cluster import binaries
-from plainserve_cli.local_cluster.services import script
+from plainserve_localcluster import binaries
+from plainserve_localcluster.services import script
 from real_cluster.hub import Hub
 
 _TOTAL_MEBIBYTES = 2048

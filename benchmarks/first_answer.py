@@ -15,8 +15,8 @@ from pathlib import Path
 from benchmarks.rows import Row, print_heading, report
 from plainserve.api.kinds import MODEL_BOOSTER
 from plainserve.api.meta import Json
-from plainserve_cli.local_cluster.processes import LocalClusterError, wait_until
-from plainserve_cli.local_cluster.services import Services
+from plainserve_localcluster.processes import LocalClusterError, wait_until
+from plainserve_localcluster.services import Services
 from real_cluster import images
 from real_cluster.client import NODE_IP, REPO, chat, kubectl, model_folder
 from real_cluster.hub import Hub

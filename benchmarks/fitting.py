@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.commands import run
 from benchmarks.rows import Row
-from plainserve_cli.local_cluster.services import script
+from plainserve_localcluster.services import script
 from real_cluster.hub import Commit, File, Handler, Hub
 
 _REPETITIONS = 5

@@ -15,8 +15,8 @@ from benchmarks.fleets import BOOSTERS, Fleet
 from benchmarks.rig import Rig, cpu_seconds, each, resident_megabytes, samples, total
 from benchmarks.rows import Row, ratios
 from benchmarks.usage import all_requests, writes_among
-from plainserve_cli.local_cluster.services import script
-from plainserve_cli.why.exits import Exit
+from plainserve_cli.exits import Exit
+from plainserve_localcluster.services import script
 
 _TURNS, _SAMPLES_PER_TURN = 4, 10
 # Lets the writes that follow one sample, Events included, finish before the next.

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from benchmarks.rig import NAMESPACE, POD, Rig, each
 from plainserve.api.meta import timestamp, utc_now
-from plainserve_cli.local_cluster.processes import free_port
+from plainserve_localcluster.processes import free_port
 
 
 @contextlib.asynccontextmanager

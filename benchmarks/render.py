@@ -8,8 +8,8 @@ from pathlib import Path
 from benchmarks.commands import run
 from benchmarks.fleets import booster
 from benchmarks.rows import Row
-from plainserve_cli.local_cluster.services import script
-from plainserve_cli.render.source import MAX_BYTES
+from plainserve_cli.files.source import MAX_BYTES
+from plainserve_localcluster.services import script
 
 
 def _filled(piece: str, start: str = "", end: str = "") -> str:

@@ -12,8 +12,8 @@ from plainserve.api import kinds
 from plainserve.api.meta import Json, Object, timestamp, utc_now
 from plainserve.kube.client import Client
 from plainserve.kube.informer import Informer
-from plainserve_cli.local_cluster.control_plane import ControlPlane
-from plainserve_cli.local_cluster.services import Service, Services
+from plainserve_localcluster.control_plane import ControlPlane
+from plainserve_localcluster.services import Service, Services
 
 T = TypeVar("T", bound=Object)
 Item = TypeVar("Item")

@@ -9,8 +9,8 @@ from pathlib import Path
 import urllib3
 from obstore.store import S3Store
 
-from plainserve_cli.local_cluster import binaries
-from plainserve_cli.local_cluster.processes import Process, free_port
+from plainserve_localcluster import binaries
+from plainserve_localcluster.processes import Process, free_port
 
 ACCESS_KEY, SECRET_KEY = "reader", "secret-of-the-reader"
 BUCKET = "models"

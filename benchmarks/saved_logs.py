@@ -11,8 +11,8 @@ from pathlib import Path
 
 from benchmarks.commands import Run, run
 from benchmarks.rows import Row
-from plainserve_cli.local_cluster.services import script
-from plainserve_cli.why.exits import Exit
+from plainserve_cli.exits import Exit
+from plainserve_localcluster.services import script
 
 _REPETITIONS = 5
 _ORDINARY_BYTES = 200_000

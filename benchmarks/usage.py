@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from benchmarks.rig import Rig, cpu_seconds, samples
 from benchmarks.rows import Row
-from plainserve_cli.local_cluster.services import Service
+from plainserve_localcluster.services import Service
 
 
 def requests_of(service: Service) -> Counter[str]:

@@ -7,7 +7,7 @@ import urllib.request
 from pathlib import Path
 
 from plainserve.api.meta import Json
-from plainserve_cli.local_cluster.processes import LocalClusterError
+from plainserve_localcluster.processes import LocalClusterError
 
 REPO = Path(__file__).resolve().parents[1]
 # The node's address in the cluster's own network namespace, at which pods reach this process.

@@ -10,9 +10,9 @@ from rich.console import Console
 
 from plainserve.api.meta import Json
 from plainserve_cli import terminal
-from plainserve_cli.local_cluster.processes import LocalClusterError, wait_until
-from plainserve_cli.local_cluster.services import script
-from plainserve_cli.why.exits import Exit
+from plainserve_cli.exits import Exit
+from plainserve_localcluster.processes import LocalClusterError, wait_until
+from plainserve_localcluster.services import script
 from real_cluster import images
 from real_cluster.client import NODE_IP, QUESTION, REPO, chat, kubectl, model_folder, text_of
 from real_cluster.hub import Hub

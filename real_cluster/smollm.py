@@ -16,7 +16,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from plainserve.api.meta import Json
-from plainserve_cli.local_cluster.services import script
+from plainserve_localcluster.services import script
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

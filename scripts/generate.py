@@ -81,7 +81,7 @@ def core_types() -> dict[Path, str]:
 
 def crd_files() -> dict[Path, str]:
     # The schemas read the pod types on import, so those must have been written first.
-    from plainserve.api.schema import crds
+    from plainserve import crds
 
     header = "# Generated from lib/plainserve/api/schema by `make generate`.\n"
     return {
@@ -94,8 +94,8 @@ def crd_files() -> dict[Path, str]:
 
 def cause_tables() -> dict[Path, str]:
     """Each `<!-- rules: SOURCE ... -->` in the page is followed by the table of those sources."""
-    from plainserve.api.failure.causes import RULES, Rule
-    from plainserve.api.failure.retries import FUTILE, PASSING
+    from plainserve.failure.causes import RULES, Rule
+    from plainserve.failure.retries import FUTILE, PASSING
 
     page = REPO / "docs/causes.md"
     unlisted = list(RULES)

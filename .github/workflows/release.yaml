@@ -29,7 +29,7 @@ jobs:
         run: |
           registry=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}
           image=$registry/plainserve:${GITHUB_REF_NAME#v}
-          helm=$(.venv/bin/python -m plainserve_cli.local_cluster.binaries kubernetes-helm==4.2.0)
+          helm=$(.venv/bin/python -m plainserve_localcluster.binaries kubernetes-helm==4.2.0)
           PATH=$helm:$PATH PYTHON=.venv/bin/python \
             scripts/package "$GITHUB_REF_NAME" "$registry/plainserve" dist
           docker build --tag "$image" \

@@ -11,12 +11,12 @@ import msgspec
 from plainserve.kube.client import Client
 from plainserve.kube.connection import Connection
 from plainserve.kube.errors import ApiError, KubeError
-from plainserve_cli.why import options
-from plainserve_cli.why.adapters.ours import BoosterView, ServingView
-from plainserve_cli.why.exits import Exit, WhyError
-from plainserve_cli.why.loader import ModelLoader
-from plainserve_cli.why.nothing_found import explain_absence
-from plainserve_cli.why.options import Options
+from plainserve_cli.commands.why import options
+from plainserve_cli.commands.why.adapters.ours import BoosterView, ServingView
+from plainserve_cli.commands.why.loader import ModelLoader
+from plainserve_cli.commands.why.nothing_found import explain_absence
+from plainserve_cli.commands.why.options import Options
+from plainserve_cli.exits import Exit, WhyError
 
 OurView = BoosterView | ServingView
 _OURS = (BoosterView, ServingView)

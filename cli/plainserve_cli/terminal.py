@@ -5,8 +5,7 @@ from typing import NoReturn
 import typer
 from rich.console import Console
 
-from plainserve.api.redaction.printable import printable
-from plainserve.api.text import one_line
+from plainserve.text import one_line, printable
 
 
 def safe(text: str) -> str:

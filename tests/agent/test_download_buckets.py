@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 from benchmarks.s3_server import ACCESS_KEY, BUCKET, SECRET_KEY, running_s3
-from plainserve_cli.local_cluster.processes import free_port
+from plainserve_localcluster.processes import free_port
 from tests.support.downloads import MODEL, NEWER, WEIGHTS, Download, write
 
 NO_KEYS = {"ACCESS_KEY": None, "SECRET_KEY": None}

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support.downloads import MODEL, NEWER, SAMPLE_BYTES, WEIGHTS, finish, write
 from tests.support.hub import FaultyHub
 

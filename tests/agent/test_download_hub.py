@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 
-from plainserve_cli.local_cluster.processes import free_port, wait_until
+from plainserve_localcluster.processes import free_port, wait_until
 from real_cluster.hub import Commit, File
 from tests.support.downloads import MODEL, WEIGHTS, Download, finish, write
 from tests.support.hub import FaultyHub

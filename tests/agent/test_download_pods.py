@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from plainserve.api import labels
-from plainserve_cli.local_cluster.services import script
+from plainserve_localcluster.services import script
 from real_cluster.hub import Commit, File
 from tests.support.conversion import WITH_HELPER, command_line, roles
 from tests.support.downloads import ISOLATED, MODEL, NEWER, WEIGHTS, Download, Result, write

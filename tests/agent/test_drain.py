@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from plainserve_cli.local_cluster.processes import free_port, wait_until
+from plainserve_localcluster.processes import free_port, wait_until
 from tests.support.conversion import roles
 from tests.support.manifests import booster, worker
 

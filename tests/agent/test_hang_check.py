@@ -15,8 +15,8 @@ import threading
 
 import pytest
 
-from plainserve_cli.local_cluster.processes import free_port
-from plainserve_extractor.evidence.logs import diagnose
+from plainserve_extractor.diagnosis.logs import diagnose
+from plainserve_localcluster.processes import free_port
 from tests.support.conversion import command_line, roles
 from tests.support.manifests import booster, disaggregated, worker
 from tests.support.spec_cases import ONE_GPU, engine_with

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from plainserve_cli.local_cluster.processes import free_port
-from plainserve_cli.local_cluster.services import script
+from plainserve_localcluster.processes import free_port
+from plainserve_localcluster.services import script
 
 
 @pytest.fixture

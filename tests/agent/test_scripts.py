@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from plainserve_extractor.evidence.logs import diagnose
+from plainserve_extractor.diagnosis.logs import diagnose
 from tests.support.conversion import command_line, roles
 from tests.support.downloads import write
 from tests.support.manifests import booster, disaggregated, worker

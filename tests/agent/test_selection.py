@@ -2,7 +2,7 @@
 
 import pytest
 
-from plainserve.api.failure.causes import Source, rules_for
+from plainserve.failure.causes import Source, rules_for
 from plainserve_agent.download.errors import Cause, DownloadError
 from plainserve_agent.download.selection import Wanted, check_index, select
 

@@ -1,8 +1,8 @@
 import pytest
 
-from plainserve.api.schema import crds
-from plainserve_cli.local_cluster import binaries
-from plainserve_cli.local_cluster.control_plane import ControlPlane
+from plainserve import crds
+from plainserve_localcluster import binaries
+from plainserve_localcluster.control_plane import ControlPlane
 from tests.support.stack import running_stack
 
 

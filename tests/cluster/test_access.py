@@ -15,8 +15,8 @@ from plainserve.v1 import booster_pb2, extractor_pb2, serving_pb2
 from plainserve.v1.booster_pb2_grpc import BoosterServiceStub
 from plainserve.v1.extractor_pb2_grpc import FailureExtractorServiceStub
 from plainserve.v1.serving_pb2_grpc import ServingServiceStub
-from plainserve_cli.local_cluster import binaries
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster import binaries
+from plainserve_localcluster.processes import wait_until
 from tests.support.manifests import booster, worker
 from tests.support.models import SERVICE_ACCOUNT, is_ready, new_namespace, uid
 from tests.support.stack import metric, running_stack

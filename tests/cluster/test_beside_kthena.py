@@ -2,11 +2,11 @@
 
 import pytest
 
+from plainserve import crds
 from plainserve.api import kinds, labels
-from plainserve.api.schema import crds
 from plainserve.service.kthena import DEPLOYMENT, DEPLOYMENT_NAME
-from plainserve_cli.local_cluster.control_plane import ControlPlane
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.control_plane import ControlPlane
+from plainserve_localcluster.processes import wait_until
 from tests.support.manifests import booster, serving, template, worker
 from tests.support.models import new_namespace, uid, uids
 from tests.support.rollouts import ready_pods_over_time

@@ -7,9 +7,9 @@ from typer.testing import CliRunner
 
 from plainserve.api import kinds, labels
 from plainserve.kube.errors import ApiError
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_cli.files import documents
 from plainserve_cli.main import app
-from plainserve_cli.render import documents
+from plainserve_localcluster.processes import wait_until
 from tests.support.conversion import EXAMPLES, models_in
 from tests.support.manifests import booster, image, role, serving, template, worker
 from tests.support.models import QUOTA, new_namespace, uid, uids

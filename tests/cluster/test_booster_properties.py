@@ -6,15 +6,15 @@ from collections import Counter
 import pytest
 
 from plainserve.api import kinds
-from plainserve.api.checks import pod_template
-from plainserve.api.checks.structure import child_of
-from plainserve.api.checks.violation import InvalidSpecError
 from plainserve.api.meta import Object
 from plainserve.kube.errors import ApiError
+from plainserve.validation import pod_template
+from plainserve.validation.structure import child_of
+from plainserve.validation.violation import InvalidSpecError
 from plainserve_booster.conversion.origin import trace
 from plainserve_booster.conversion.validation import read_model
-from plainserve_cli.render.groups import group_objects
-from plainserve_cli.render.preview import Settings, preview
+from plainserve_cli.commands.render.groups import group_objects
+from plainserve_cli.files.preview import Settings, preview
 from plainserve_serving.failures import rejections
 from tests.support.conversion import NO_SIDECAR, WITH_HELPER, WITH_SIDECAR, owner_of
 from tests.support.random_boosters import RUNTIME_CLASS, Draw

@@ -12,7 +12,7 @@ from plainserve.api import kinds
 from plainserve.api.meta import Object
 from plainserve.v1 import booster_pb2
 from plainserve.v1.booster_pb2_grpc import BoosterServiceStub
-from plainserve_cli.local_cluster.services import Service
+from plainserve_localcluster.services import Service
 from tests.support.chart import HOME, permissions, pod_of, render, variables
 from tests.support.crashes import Account
 from tests.support.manifests import booster, role, serving, worker

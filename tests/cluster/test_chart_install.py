@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from plainserve.api import kinds
-from plainserve_cli.local_cluster.control_plane import CRD, ControlPlane
-from plainserve_cli.local_cluster.processes import wait_until
-from plainserve_cli.local_cluster.services import Services
+from plainserve_localcluster.control_plane import CRD, ControlPlane
+from plainserve_localcluster.processes import wait_until
+from plainserve_localcluster.services import Services
 from tests.support import released
 from tests.support.chart import (
     CHART,

@@ -11,13 +11,13 @@ import pytest
 from plainserve.api import kinds
 from plainserve.api.meta import Object, ObjectMeta
 from plainserve.api.status import Condition
-from plainserve.kube import events
 from plainserve.kube.client import Client
 from plainserve.kube.connection import Connection
 from plainserve.kube.errors import KubeError
-from plainserve.kube.lull import Lull
-from plainserve_cli.local_cluster.processes import wait_until
-from plainserve_cli.local_cluster.services import Service
+from plainserve.kube.pacing import BurstDetector
+from plainserve.service import events
+from plainserve_localcluster.processes import wait_until
+from plainserve_localcluster.services import Service
 from tests.support.models import NAMESPACE, new_namespace
 
 
@@ -75,7 +75,7 @@ async def test_a_warning_comes_first_and_is_not_crowded_out(plane, connect, monk
     monkeypatch.setattr(events, "_BACKLOG", 3)
     namespace = new_namespace(plane.cluster)
     subject = Object(ObjectMeta("m", namespace, "uid"))
-    recorder = events.EventRecorder(await connect(), Lull(), kinds.MODEL_SERVING, "test")
+    recorder = events.EventRecorder(await connect(), BurstDetector(), kinds.MODEL_SERVING, "test")
     for number in range(5):
         recorder.normal(subject, "RoleRunning", str(number))
     recorder.failure_shown(subject, None, Condition("Available", "False", "OOMKilled", "pod: why"))

@@ -9,12 +9,12 @@ import hashlib
 import grpc
 import pytest
 
-from plainserve.api import wire
-from plainserve.api.foreign.kinds import INFERENCE_SERVICE, PREDICTOR
-from plainserve.api.schema import crds
-from plainserve_cli.local_cluster.control_plane import CRD, ControlPlane
-from plainserve_cli.local_cluster.processes import LocalClusterError, wait_until
-from plainserve_cli.local_cluster.services import Service
+from plainserve import crds
+from plainserve.adapters.kinds import INFERENCE_SERVICE, PREDICTOR
+from plainserve.service import proto_conversion
+from plainserve_localcluster.control_plane import CRD, ControlPlane
+from plainserve_localcluster.processes import LocalClusterError, wait_until
+from plainserve_localcluster.services import Service
 from tests.support import asking, foreign
 from tests.support.crashes import Account
 from tests.support.manifests import booster, disaggregated, image, serving, worker
@@ -73,7 +73,7 @@ def stack(programs, tmp_path_factory, source):
 
 
 def common(message):
-    model = wire.status_from_proto(message).model_status
+    model = proto_conversion.status_from_proto(message).model_status
     return model and (
         model.available,
         model.transition_status,

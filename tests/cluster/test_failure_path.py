@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support.manifests import booster, image, role, serving, worker
 from tests.support.models import uid
 from tests.support.stack import TO_THE_END, metric

@@ -2,11 +2,11 @@
 
 import pytest
 
+from plainserve import crds
 from plainserve.api import kinds, labels
 from plainserve.api.meta import Object, ObjectMeta
-from plainserve.api.schema import crds
-from plainserve_cli.local_cluster.control_plane import CRD, ControlPlane
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.control_plane import CRD, ControlPlane
+from plainserve_localcluster.processes import wait_until
 from plainserve_serving.manifests.pod_group import pod_group_spec
 from plainserve_serving.spec import read_spec
 from tests.support.manifests import booster, disaggregated, image, role, serving, with_cpu, worker

@@ -10,8 +10,8 @@ from grpc_reflection.v1alpha import reflection_pb2
 
 from plainserve.service.access import MAX_STREAMS_PER_CALLER
 from plainserve.v1 import booster_pb2, extractor_pb2, extractor_pb2_grpc, serving_pb2
-from plainserve_cli.local_cluster.processes import wait_until
-from plainserve_cli.local_cluster.services import NAMES
+from plainserve_localcluster.processes import wait_until
+from plainserve_localcluster.services import NAMES
 from tests.support.manifests import booster, worker
 from tests.support.models import uid
 from tests.support.stack import metric

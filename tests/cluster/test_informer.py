@@ -9,7 +9,7 @@ from plainserve.api.meta import Object, Record
 from plainserve.kube import informer as informers
 from plainserve.kube.client import Client
 from plainserve.kube.connection import Connection
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support.models import new_namespace
 from tests.support.proxy import FaultyProxy
 

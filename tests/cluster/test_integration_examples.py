@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from plainserve.api import labels
-from plainserve_cli.local_cluster.control_plane import ControlPlane
-from plainserve_cli.local_cluster.services import script
+from plainserve_localcluster.control_plane import ControlPlane
+from plainserve_localcluster.services import script
 from tests.support.conversion import EXAMPLES
 from tests.support.stack import kubectl
 from tests.support.upstream import REPO, upstream_crds

@@ -3,7 +3,7 @@
 import pytest
 
 from plainserve.api import kinds
-from plainserve_cli.local_cluster.control_plane import ControlPlane
+from plainserve_localcluster.control_plane import ControlPlane
 from tests.support.asking import plainserve
 from tests.support.conversion import EXAMPLES, models_in
 from tests.support.manifests import booster, disaggregated, role, serving, worker

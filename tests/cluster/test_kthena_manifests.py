@@ -4,12 +4,12 @@ import json
 
 import pytest
 
+from plainserve import crds
 from plainserve.api import kinds, labels
-from plainserve.api.schema import crds
 from plainserve.api.schema.parts import PRESERVE
-from plainserve_cli.local_cluster.control_plane import CRD, ControlPlane
-from plainserve_cli.local_cluster.processes import wait_until
-from plainserve_cli.local_cluster.services import Services
+from plainserve_localcluster.control_plane import CRD, ControlPlane
+from plainserve_localcluster.processes import wait_until
+from plainserve_localcluster.services import Services
 from tests.support.conversion import EXAMPLES, WITH_SIDECAR, convert, models_in
 from tests.support.manifests import booster, disaggregated, worker
 from tests.support.models import KINDS, NAMESPACE, Model, Models, uid

@@ -3,7 +3,7 @@
 import pytest
 
 from plainserve.api import kinds, labels
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support.manifests import booster, disaggregated, image, worker
 from tests.support.models import uid, uids
 from tests.support.stack import running_stack

@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 
 from plainserve.api import kinds, labels
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support.manifests import booster, role, serving, template, worker
 from tests.support.models import QUOTA, SERVICE_ACCOUNT, is_ready, uid, uids
 from tests.support.rollouts import label

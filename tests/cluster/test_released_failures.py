@@ -2,7 +2,7 @@
 
 import pytest
 
-from plainserve_cli.local_cluster.control_plane import ControlPlane
+from plainserve_localcluster.control_plane import ControlPlane
 from tests.support import released
 from tests.support.asking import plainserve
 from tests.support.manifests import booster, worker

@@ -5,10 +5,10 @@ import signal
 
 import pytest
 
+from plainserve import crds
 from plainserve.api import kinds
-from plainserve.api.schema import crds
-from plainserve_cli.local_cluster.control_plane import ControlPlane
-from plainserve_cli.local_cluster.services import NAMES
+from plainserve_localcluster.control_plane import ControlPlane
+from plainserve_localcluster.services import NAMES
 from tests.support.manifests import booster, role, serving, worker
 from tests.support.models import uids
 from tests.support.stack import TO_THE_END, running_stack

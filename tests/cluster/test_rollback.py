@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from plainserve.api import labels
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support.asking import booster_statuses, plainserve
 from tests.support.bad_flag import BAD_FLAG, BadFlagKubelet
 from tests.support.crashes import CUDA_OOM, crash

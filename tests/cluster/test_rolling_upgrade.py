@@ -3,7 +3,7 @@
 import pytest
 
 from plainserve.api import kinds, labels
-from plainserve_cli.local_cluster.control_plane import ControlPlane
+from plainserve_localcluster.control_plane import ControlPlane
 from tests.support import released
 from tests.support.manifests import booster, disaggregated, role, serving, worker
 from tests.support.models import uids

@@ -1,7 +1,7 @@
 """Rolling updates of groups and of roles."""
 
 from plainserve.api import kinds, labels
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support.manifests import booster, image, role, rolling, serving, worker
 from tests.support.models import is_ready, uid, uids
 from tests.support.rollouts import by_group, label, ready_pods_over_time, set_cost, versions

@@ -3,7 +3,7 @@
 import pytest
 
 from plainserve.api import kinds, labels
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support.manifests import disaggregated, image, role, serving, template
 from tests.support.models import uid, uids
 from tests.support.rollouts import by_group, label, set_cost, versions

@@ -2,10 +2,10 @@
 
 import pytest
 
+from plainserve import crds
 from plainserve.api import kinds, labels
-from plainserve.api.schema import crds
-from plainserve_cli.local_cluster.control_plane import ControlPlane
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.control_plane import ControlPlane
+from plainserve_localcluster.processes import wait_until
 from tests.support import released
 from tests.support.manifests import booster, role, serving, template, worker
 from tests.support.models import uids

@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
-from plainserve_cli.local_cluster.control_plane import ControlPlane
-from plainserve_cli.local_cluster.processes import free_port
-from plainserve_cli.local_cluster.services import NAMES, Service
+from plainserve_localcluster.control_plane import ControlPlane
+from plainserve_localcluster.processes import free_port
+from plainserve_localcluster.services import NAMES, Service
 
 
 def refusal(name, kubeconfig, directory, *flags, code=1):

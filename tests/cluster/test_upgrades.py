@@ -3,7 +3,7 @@
 import pytest
 
 from plainserve.api import kinds, labels
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support import released
 from tests.support.asking import plainserve
 from tests.support.manifests import booster, disaggregated, image, worker

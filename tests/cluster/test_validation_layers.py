@@ -2,8 +2,8 @@
 
 import pytest
 
-from plainserve.api.checks.violation import format_path
 from plainserve.kube.errors import ApiError
+from plainserve.validation.violation import format_path
 from tests.support.conversion import violations
 from tests.support.models import KINDS
 from tests.support.spec_cases import ACCEPTED, REFUSED

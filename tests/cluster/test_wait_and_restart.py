@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from plainserve.api import kinds, labels
-from plainserve_cli.local_cluster.services import script
+from plainserve_localcluster.services import script
 from tests.support.asking import plainserve, why_environment
 from tests.support.bad_flag import LOG
 from tests.support.crashes import CUDA_OOM, crash

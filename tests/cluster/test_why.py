@@ -11,12 +11,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from plainserve.adapters.kinds import FOREIGN_KINDS
 from plainserve.api import kinds, labels
-from plainserve.api.foreign.kinds import FOREIGN_KINDS
 from plainserve.api.kinds import Kind
 from plainserve.api.meta import Object
-from plainserve_cli.local_cluster.control_plane import ControlPlane
-from plainserve_cli.local_cluster.processes import free_port
+from plainserve_localcluster.control_plane import ControlPlane
+from plainserve_localcluster.processes import free_port
 from tests.support import foreign, manifests
 from tests.support.asking import explained, plainserve, why, why_environment
 from tests.support.crashes import CUDA_FIX, CUDA_OOM, Account, ago, crash, play, stamp, warn

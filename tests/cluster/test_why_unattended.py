@@ -10,7 +10,7 @@ from plainserve.api import kinds
 from plainserve.api.kinds import Kind
 from plainserve.api.meta import Object
 from plainserve.kube.lease import LEASE
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support.asking import explained, plainserve, why
 from tests.support.crashes import Account, ago, stamp
 from tests.support.manifests import booster, image, role, rolling, serving
@@ -160,7 +160,7 @@ def test_a_model_that_kthena_runs_is_not_judged_by_our_leases(plane):
 def test_a_lease_that_is_renewed_or_left_over_proves_nothing(stack, monkeypatch):
     stack.create_ready(booster("watched"))
     with monkeypatch.context() as patch:
-        patch.setattr("plainserve_cli.why.controllers.utc_now", lambda: ago(-3600))
+        patch.setattr("plainserve_cli.commands.why.controllers.utc_now", lambda: ago(-3600))
         assert told(stack, "watched")["controllersDown"] == []
     stack.cluster.create(LEASE, stack.namespace, lapsed_lease("plainserve-serving"))
     try:

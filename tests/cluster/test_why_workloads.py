@@ -11,10 +11,14 @@ import pytest
 
 from plainserve.api import kinds
 from plainserve.api.meta import utc_now
-from plainserve_cli.local_cluster.control_plane import ControlPlane
-from plainserve_cli.local_cluster.processes import wait_until
-from plainserve_cli.local_cluster.services import Service
-from plainserve_cli.why.adapters.workload_kinds import DEPLOYMENT, LEADER_WORKER_SET, STATEFUL_SET
+from plainserve_cli.commands.why.adapters.workload_kinds import (
+    DEPLOYMENT,
+    LEADER_WORKER_SET,
+    STATEFUL_SET,
+)
+from plainserve_localcluster.control_plane import ControlPlane
+from plainserve_localcluster.processes import wait_until
+from plainserve_localcluster.services import Service
 from tests.support import asking, manifests
 from tests.support.crashes import CUDA_OOM, Account, ago, crash, play, stamp, warn
 from tests.support.evidence import OOM_LOG, once_read

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from plainserve_cli.local_cluster.cluster import Cluster
-from plainserve_cli.local_cluster.services import Services
+from plainserve_localcluster.cluster import Cluster
+from plainserve_localcluster.services import Services
 from real_cluster.client import kubectl
 from tests.e2e import stand_in_images
 from tests.support.models import Models, new_namespace

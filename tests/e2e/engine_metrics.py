@@ -8,7 +8,7 @@ import shutil
 import urllib3
 import yaml
 
-from plainserve_cli.local_cluster.processes import Process, free_port
+from plainserve_localcluster.processes import Process, free_port
 from tests.e2e.prometheus import MONITORING
 
 

@@ -12,7 +12,7 @@ import yaml
 
 from plainserve.api.kinds import WORKLOAD_GROUP
 from plainserve.kube.errors import ApiError
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.e2e.conftest import apply
 from tests.support.upstream import REPO
 

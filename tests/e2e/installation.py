@@ -6,7 +6,7 @@ import json
 import subprocess
 from pathlib import Path
 
-from plainserve_cli.local_cluster.processes import LocalClusterError, wait_until
+from plainserve_localcluster.processes import LocalClusterError, wait_until
 from real_cluster.client import kubectl
 from tests.support.models import is_ready
 

@@ -3,7 +3,7 @@
 import urllib3
 import yaml
 
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.e2e import tool_pods
 from tests.e2e.conftest import apply, kubectl
 from tests.support.upstream import REPO

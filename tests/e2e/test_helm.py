@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from plainserve.api import kinds, labels
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from real_cluster import images
 from real_cluster.client import NODE_IP, chat, kubectl, model_folder, text_of
 from real_cluster.hub import Hub
@@ -108,7 +108,7 @@ def answer(model):
     return wait_until(ask, "an answer through the Service")
 
 
-def settle(models):
+def merge_failure(models):
     """Returns once the present services, or none, have dealt with every model: their queues are in
     order, and a new model has gone through them."""
     if not installation.objects("deployments"):
@@ -132,7 +132,7 @@ def leaving_the_pods(answering, *others):
     before = [runs(model) for model in watched]
     assert all(before)
     yield
-    settle(answering.models)
+    merge_failure(answering.models)
     assert "Paris" in answer(answering)
     # The kubelet takes a few seconds to remove the pod of an update that was rolled back.
     answering.wait_pods(none_is_terminating, "deleted pods to leave")

@@ -8,7 +8,7 @@ import pytest
 import urllib3
 
 from plainserve.api import kinds
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from real_cluster import images
 from real_cluster.client import kubectl
 from tests.e2e.test_llamacpp import PATIENCE

@@ -13,8 +13,8 @@ import pytest
 import yaml
 
 from plainserve.api import kinds, labels
-from plainserve_booster.engines import llamacpp
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve.engines.llamacpp import launch
+from plainserve_localcluster.processes import wait_until
 from real_cluster import images
 from real_cluster.client import NODE_IP, chat, kubectl, model_folder, text_of
 from tests.e2e.conftest import apply
@@ -327,5 +327,5 @@ def test_our_tables_agree_with_its_help():
     short = {name for option in options for name in re.findall(r"(?<![\w-])-(\w[\w-]*)", option)}
     switches = {name for name in long if f"no-{name}" in long} - {"host", "mmproj"}
     worded = {n for o in options if "[on" in o for n in re.findall(r"(?<![\w-])--?([\w-]+)", o)}
-    assert (switches, worded) == (llamacpp._NEGATABLE, llamacpp._ON_OR_OFF)
-    assert short - {"fit"} == llamacpp._SHORT
+    assert (switches, worded) == (launch._NEGATABLE, launch._ON_OR_OFF)
+    assert short - {"fit"} == launch._SHORT

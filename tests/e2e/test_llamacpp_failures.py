@@ -11,8 +11,8 @@ from typing import NamedTuple
 import pytest
 
 from plainserve.api import kinds
-from plainserve_cli.local_cluster.processes import LocalClusterError, wait_until
-from plainserve_cli.why.adapters.workload_kinds import DEPLOYMENT
+from plainserve_cli.commands.why.adapters.workload_kinds import DEPLOYMENT
+from plainserve_localcluster.processes import LocalClusterError, wait_until
 from real_cluster import images
 from real_cluster.client import kubectl, model_folder
 from tests.support import asking

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from plainserve.api import kinds
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.e2e.conftest import kubectl
 from tests.e2e.stand_in_images import ENGINE
 from tests.support.manifests import booster, serving

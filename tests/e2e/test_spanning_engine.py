@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from plainserve.api import kinds
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from real_cluster import images
 from real_cluster.client import NODE_IP, kubectl
 from tests.e2e.stand_in_images import SCRIPTS

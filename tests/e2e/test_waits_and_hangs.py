@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from plainserve.api import kinds
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from real_cluster import images
 from real_cluster.client import NODE_IP, chat, kubectl, model_folder
 from tests.e2e.test_llamacpp import PATIENCE, answer

@@ -7,7 +7,7 @@ it checks that the statuses are true while the fault lasts.
 import contextlib
 
 from plainserve.api import kinds
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support import webhook
 from tests.support.status_rules import main_condition
 from tests.support.webhook import Webhook

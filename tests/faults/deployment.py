@@ -2,8 +2,8 @@
 
 import contextlib
 
-from plainserve_cli.local_cluster.processes import wait_until
-from plainserve_cli.local_cluster.services import NAMES, Service
+from plainserve_localcluster.processes import wait_until
+from plainserve_localcluster.services import NAMES, Service
 from tests.support.proxy import FaultyProxy
 from tests.support.relay import Relay
 from tests.support.stack import metric

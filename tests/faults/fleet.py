@@ -3,7 +3,7 @@
 import itertools
 
 from plainserve.api import kinds, labels
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support.evictions import budget_of, wait_allowed
 from tests.support.manifests import booster, role, serving, worker
 from tests.support.models import is_ready, uid, uids
@@ -75,7 +75,7 @@ class Fleet:
         model = self._random.choice(self._models)
         self._stack.delete(kinds.DISRUPTION_BUDGET, f"{model.name}-b-groups")
 
-    def disturb(self, count):
+    def record_activity(self, count):
         """Some models for a fault to work on. Their statuses may be written in this round."""
         chosen = self._random.sample(self._models, count)
         for model in chosen:

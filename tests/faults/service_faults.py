@@ -8,7 +8,7 @@ import re
 import signal
 from datetime import UTC, datetime
 
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.faults.deployment import ELECTING
 from tests.support.stack import metric
 

@@ -5,10 +5,10 @@ import random
 
 import pytest
 
-from plainserve.api.schema import crds
-from plainserve_cli.local_cluster import binaries
-from plainserve_cli.local_cluster.control_plane import ControlPlane
-from plainserve_cli.local_cluster.kubelet import SimulatedKubelet
+from plainserve import crds
+from plainserve_localcluster import binaries
+from plainserve_localcluster.control_plane import ControlPlane
+from plainserve_localcluster.kubelet import SimulatedKubelet
 from tests.faults.cluster_faults import ClusterFaults
 from tests.faults.deployment import Deployment
 from tests.faults.fleet import Fleet

@@ -3,7 +3,7 @@
 import contextlib
 
 from plainserve.kube.errors import ApiError
-from plainserve_cli.local_cluster.kubelet import SimulatedKubelet
+from plainserve_localcluster.kubelet import SimulatedKubelet
 from tests.support.crashes import crash
 from tests.support.stack import RECORDINGS
 

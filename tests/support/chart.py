@@ -8,7 +8,7 @@ import subprocess
 
 import yaml
 
-from plainserve_cli.local_cluster import binaries
+from plainserve_localcluster import binaries
 from tests.support.upstream import REPO
 
 CHART = REPO / "charts/plainserve"

@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
-from plainserve.api.checks.violation import InvalidSpecError
 from plainserve.api.meta import Object, ObjectMeta
+from plainserve.validation.violation import InvalidSpecError
 from plainserve_booster.conversion.children import children_of
 from plainserve_booster.conversion.model import Images
 from plainserve_booster.conversion.validation import read_model
-from plainserve_cli.render import documents
+from plainserve_cli.files import documents
 from plainserve_serving.spec import read_spec
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"

@@ -5,8 +5,8 @@ from datetime import timedelta
 
 from plainserve.api import kinds
 from plainserve.api.meta import Object, utc_now
-from plainserve_cli.local_cluster.kubelet import SimulatedKubelet
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.kubelet import SimulatedKubelet
+from plainserve_localcluster.processes import wait_until
 from tests.support.models import SERVICE_ACCOUNT
 from tests.support.stack import RECORDINGS
 

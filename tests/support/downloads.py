@@ -5,8 +5,8 @@ import subprocess
 import sys
 from typing import NamedTuple
 
-from plainserve_cli.local_cluster.services import script
-from plainserve_extractor.evidence.logs import diagnose
+from plainserve_extractor.diagnosis.logs import diagnose
+from plainserve_localcluster.services import script
 
 # No look-up of cloud credentials may leave this machine.
 ISOLATED = {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true", "HOME": "/nonexistent"}

@@ -4,7 +4,7 @@ from http import HTTPStatus
 
 from plainserve.api import kinds
 from plainserve.kube.errors import ApiError
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 
 
 def evict(model, slot, *, dry_run=False):

@@ -1,7 +1,7 @@
 """Logs of crashes, and ways to wait until the extractor has read them."""
 
 from plainserve.api import kinds
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support import asking
 from tests.support.crashes import CUDA_OOM
 from tests.support.manifests import booster, template, worker

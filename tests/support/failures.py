@@ -1,6 +1,6 @@
 """Failures, and states of the pod that has them."""
 
-from plainserve.api.failure import Failure
+from plainserve.failure import Failure
 from tests.support.pods import pod
 
 

@@ -3,7 +3,7 @@
 No controller of theirs ran: these statuses are written after reading the controllers' source.
 """
 
-from plainserve.api.foreign.kinds import INFERENCE_SERVICE, PREDICTOR
+from plainserve.adapters.kinds import INFERENCE_SERVICE, PREDICTOR
 
 REST, GRPC = "http://modelmesh-serving.demo:8008", "grpc://modelmesh-serving.demo:8033"
 URL = "http://demo.example.com"

@@ -4,7 +4,7 @@ import contextlib
 import threading
 
 from plainserve.kube.errors import KubeError
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 
 
 class History:

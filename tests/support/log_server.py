@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from plainserve.api.kinds import Kind
 from plainserve.api.meta import Object, utc_now
-from plainserve_cli.local_cluster.kubelet import NODE
+from plainserve_localcluster.kubelet import NODE
 
 API_SERVER_FLAGS = ["--kubelet-preferred-address-types=InternalIP"]
 

@@ -8,7 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from plainserve.api import kinds
 from plainserve.api.meta import Object, timestamp, utc_now
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support.status_rules import conditions
 
 GROUP, VERSION = "custom.metrics.k8s.io", "v1beta2"

@@ -8,7 +8,7 @@ import uuid
 from plainserve.api import kinds, labels
 from plainserve.api.meta import Object
 from plainserve.kube.errors import ApiError
-from plainserve_cli.local_cluster.processes import LocalClusterError, wait_until
+from plainserve_localcluster.processes import LocalClusterError, wait_until
 from tests.support.history import History
 from tests.support.status_rules import (
     check_status,

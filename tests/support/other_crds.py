@@ -3,9 +3,9 @@
 The small ones hold only what the tests depend on, which is mostly what a schema prunes.
 """
 
+from plainserve.adapters.kinds import INFERENCE_SERVICE, PREDICTOR
 from plainserve.api import kinds
-from plainserve.api.foreign.kinds import INFERENCE_SERVICE, PREDICTOR
-from plainserve_cli.why.adapters.workload_kinds import LEADER_WORKER_SET
+from plainserve_cli.commands.why.adapters.workload_kinds import LEADER_WORKER_SET
 from tests.support.upstream import upstream_crds
 
 SOURCES = ("small", "upstream")

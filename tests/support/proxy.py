@@ -10,7 +10,7 @@ import aiohttp
 from aiohttp import web
 
 from plainserve.api import kinds
-from plainserve_cli.local_cluster.processes import free_port
+from plainserve_localcluster.processes import free_port
 
 
 def status(code):

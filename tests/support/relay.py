@@ -5,7 +5,7 @@ import itertools
 import socket
 import threading
 
-from plainserve_cli.local_cluster.processes import free_port
+from plainserve_localcluster.processes import free_port
 
 
 class Relay:

@@ -10,9 +10,9 @@ import subprocess
 from pathlib import Path
 
 from plainserve.api import kinds
-from plainserve_cli.local_cluster.kubelet import OPENING_SECONDS, SimulatedKubelet
-from plainserve_cli.local_cluster.processes import wait_until
-from plainserve_cli.local_cluster.services import Services
+from plainserve_localcluster.kubelet import OPENING_SECONDS, SimulatedKubelet
+from plainserve_localcluster.processes import wait_until
+from plainserve_localcluster.services import Services
 from tests.support import manifests
 from tests.support.models import Models, new_namespace
 

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from plainserve.api import kinds
 from plainserve.api.meta import Object
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 
 CONFIGURATION = kinds.Kind(
     "admissionregistration.k8s.io/v1",

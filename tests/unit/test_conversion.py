@@ -5,13 +5,13 @@ import json
 import pytest
 
 from plainserve.api import labels
-from plainserve.api.checks.violation import format_path
+from plainserve.engines.config import EngineConfig
+from plainserve.engines.vllm.flags import flags
+from plainserve.validation.violation import format_path
 from plainserve_booster.conversion import v1_pods
 from plainserve_booster.conversion.children import children_of, templates_of
 from plainserve_booster.conversion.model import Images
 from plainserve_booster.conversion.validation import read_model
-from plainserve_booster.engines.config import EngineConfig
-from plainserve_booster.engines.vllm.flags import flags
 from plainserve_serving.spec.revisions import revision_of
 from tests.support.conversion import (
     WITH_SIDECAR,

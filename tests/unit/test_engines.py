@@ -7,8 +7,8 @@ import yaml
 
 from plainserve.api import labels
 from plainserve.api.schema import booster as schema
+from plainserve.engines import ENGINES
 from plainserve_booster.conversion.model import Images
-from plainserve_booster.engines import ENGINES
 from tests.support.conversion import (
     EXAMPLES,
     WITH_HELPER,

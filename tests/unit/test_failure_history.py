@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from plainserve.api.failure import EvidenceSource, Failure
 from plainserve.api.names import Slot
 from plainserve.api.status import Status
+from plainserve.failure import EvidenceSource, Failure
 from plainserve_serving.failures.history import FailureHistory
 
 FIRST, SECOND = Slot(0, "leader", 0, 0), Slot(1, "leader", 0, 0)

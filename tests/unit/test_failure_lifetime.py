@@ -2,10 +2,11 @@
 
 import pytest
 
-from plainserve.api.failure import EvidenceSource, settle
-from plainserve.api.message import compose
 from plainserve.api.meta import Object, ObjectMeta
 from plainserve.api.names import Slot
+from plainserve.failure import EvidenceSource
+from plainserve.failure.lifetime import merge_failure
+from plainserve.failure.message import compose
 from plainserve_serving.failures import slots
 from plainserve_serving.failures.slots import Report
 from plainserve_serving.planner.layout import Layout, observe
@@ -168,7 +169,7 @@ STALL = {"reason": "PodStartupStalled", "exit_code": None}
     ],
 )
 def test_which_words_are_shown(old, new, shown):
-    assert settle(old, new).message == {"old": old, "new": new}[shown].message
+    assert merge_failure(old, new).message == {"old": old, "new": new}[shown].message
 
 
 @pytest.mark.parametrize("pod_uid", ["first", "heir"])
@@ -178,5 +179,5 @@ def test_which_words_are_shown(old, new, shown):
 def test_a_reworded_fix_is_the_same_fault_in_the_same_words(kind, cause, version, pod_uid):
     old = said("evidence", cause, "Do this.", version=version, **kind)
     new = said("evidence", cause, "Do it, in other words.", pod_uid=pod_uid, **kind)
-    kept = settle(old, new)
+    kept = merge_failure(old, new)
     assert (kept.message, kept.hint) == (old.message, old.hint)

@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from plainserve.api.failure.ranking import rank
 from plainserve.api.names import Slot
+from plainserve.failure.ranking import rank
 from tests.support.failures import failure, state
 from tests.support.pods import at
 

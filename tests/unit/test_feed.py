@@ -2,13 +2,13 @@
 
 import pytest
 
-from plainserve.service import feed
-from plainserve.service.feed import Feed, TooSlowError
+from plainserve.service import broadcaster
+from plainserve.service.broadcaster import Broadcaster, TooSlowError
 
 
 async def test_a_feed_sends_bounded_chunks_then_a_marker_then_the_latest_per_key():
-    source = Feed()
-    for number in range(feed.CHUNK_SIZE + 1):
+    source = Broadcaster()
+    for number in range(broadcaster.CHUNK_SIZE + 1):
         source.publish(number, number)
     chunks = source.subscribe()
     first = await anext(chunks)
@@ -17,15 +17,19 @@ async def test_a_feed_sends_bounded_chunks_then_a_marker_then_the_latest_per_key
     source.publish("short-lived", "standing")
     source.remove("short-lived", "its last failure")
     rest = [await anext(chunks) for _ in range(3)]
-    assert len(first.values) == feed.CHUNK_SIZE
-    assert rest == [([feed.CHUNK_SIZE], False), ([], True), (["two", "its last failure"], False)]
+    assert len(first.values) == broadcaster.CHUNK_SIZE
+    assert rest == [
+        ([broadcaster.CHUNK_SIZE], False),
+        ([], True),
+        (["two", "its last failure"], False),
+    ]
 
 
 async def test_a_stuck_subscriber_is_cut_off_before_its_backlog_grows_without_bound():
-    source = Feed()
+    source = Broadcaster()
     chunks = source.subscribe()
     await anext(chunks)
-    for number in range(feed.MAX_REMOVED_BACKLOG + 2):
+    for number in range(broadcaster.MAX_REMOVED_BACKLOG + 2):
         source.remove(number, "gone")
     with pytest.raises(TooSlowError):
         await anext(chunks)

@@ -6,8 +6,8 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from plainserve.api.failure import Failure
 from plainserve.api.kinds import ControllerRevision, ModelServing
+from plainserve.failure import Failure
 from plainserve_serving.controller.dry_run import DryRunResult
 from plainserve_serving.controller.state import ServingState
 from plainserve_serving.failures.slots import Report

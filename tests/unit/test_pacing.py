@@ -5,8 +5,7 @@ import asyncio
 import pytest
 
 from plainserve.api.status import Component, Copies, ModelStatus, ServingStatus
-from plainserve.kube.lull import PATIENCE_SECONDS, Lull
-from plainserve.kube.paced_queue import PacedQueue, Urgency
+from plainserve.kube.pacing import PATIENCE_SECONDS, BurstDetector, PacedQueue, Urgency
 from plainserve_serving.status.changes import is_significant_change
 
 
@@ -18,29 +17,29 @@ class Clock:
 
 
 @pytest.fixture
-def lull():
-    return Lull(Clock())
+def bursts():
+    return BurstDetector(Clock())
 
 
-def storm(lull, seconds):
+def storm(bursts, seconds):
     for _ in range(seconds * 20):
-        lull.clock.now += 0.05
-        lull.disturb()
+        bursts.clock.now += 0.05
+        bursts.record_activity()
 
 
 @pytest.mark.parametrize(
     ("burst", "pause", "quiet"),
     [(0, 0.05, False), (0, 0.11, True), (3, 0.4, False), (3, 0.6, True)],
 )
-def test_a_long_burst_needs_a_longer_pause(lull, burst, pause, quiet):
-    lull.disturb()
-    storm(lull, burst)
-    lull.clock.now += pause
-    assert lull.quiet is quiet
+def test_a_long_burst_needs_a_longer_pause(bursts, burst, pause, quiet):
+    bursts.record_activity()
+    storm(bursts, burst)
+    bursts.clock.now += pause
+    assert bursts.quiet is quiet
 
 
-async def test_keys_go_by_urgency_and_then_in_order(lull):
-    queue = PacedQueue(lull)
+async def test_keys_go_by_urgency_and_then_in_order(bursts):
+    queue = PacedQueue(bursts)
     queue.add("a", Urgency.LATER)
     queue.add("b", Urgency.LATER)
     queue.add("c", Urgency.SOON)
@@ -55,35 +54,35 @@ async def test_keys_go_by_urgency_and_then_in_order(lull):
 
 
 async def is_held(taking):
-    """The lull's clock stands still, so only what does not wait for it can end."""
+    """The detector's clock stands still, so only what does not wait for it can end."""
     done, _ = await asyncio.wait([taking], timeout=0.05)
     return not done
 
 
 @pytest.mark.parametrize("urgency", [Urgency.SOON, Urgency.LATER])
 @pytest.mark.parametrize("pauses", [True, False])
-async def test_what_can_wait_does_until_a_lull_or_the_end_of_its_patience(lull, urgency, pauses):
-    queue = PacedQueue(lull)
-    lull.disturb()
+async def test_what_can_wait_does_until_a_pause_or_the_end_of_its_patience(bursts, urgency, pauses):
+    queue = PacedQueue(bursts)
+    bursts.record_activity()
     queue.add("a", urgency)
     taking = asyncio.create_task(queue.take())
     assert await is_held(taking)
     if pauses:
-        lull.clock.now += 1
+        bursts.clock.now += 1
     else:
-        storm(lull, PATIENCE_SECONDS + 1)
+        storm(bursts, PATIENCE_SECONDS + 1)
     assert await taking == "a"
 
 
-async def test_an_urgent_key_passes_one_that_waits(lull):
-    queue = PacedQueue(lull)
-    lull.disturb()
+async def test_an_urgent_key_passes_one_that_waits(bursts):
+    queue = PacedQueue(bursts)
+    bursts.record_activity()
     queue.add("patient", Urgency.LATER)
     first, second = (asyncio.create_task(queue.take()) for _ in range(2))
     assert await is_held(first)
     queue.add("urgent", Urgency.NOW)
     assert (await first, await is_held(second)) == ("urgent", True)
-    lull.clock.now += 1
+    bursts.clock.now += 1
     assert await second == "patient"
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from plainserve.api.digest import digest
-from plainserve.api.failure import Failure
 from plainserve.api.names import Slot
+from plainserve.api.revisions import digest
+from plainserve.failure import Failure
 from plainserve_serving.spec import read_spec
 from tests.support import pods as build
 from tests.support.manifests import role, rolling, serving

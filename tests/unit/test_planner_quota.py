@@ -4,8 +4,8 @@ from fractions import Fraction
 
 import pytest
 
-from plainserve.api.failure.quota import never_fits, room_left
 from plainserve.api.names import Slot
+from plainserve.failure.quota import never_fits, room_left
 from tests.support.manifests import role, serving, with_cpu
 from tests.support.simulation import World
 

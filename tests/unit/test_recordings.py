@@ -6,8 +6,9 @@ from datetime import timedelta
 
 import pytest
 
-from plainserve.api import message, wire
-from plainserve.api.failure import settle
+from plainserve.failure import message
+from plainserve.failure.lifetime import merge_failure
+from plainserve.service import proto_conversion
 from plainserve_extractor.classifier import classify
 from plainserve_extractor.classifier.waiting_rules import Thresholds
 from tests.support.pods import recording
@@ -60,7 +61,10 @@ def test_one_fault_keeps_one_message(name):
         for failure in failures:
             parsed = message.parse(message.with_extent(failure.message, 3, 4))
             assert parsed == (failure.message, failure.pod, failure.container, failure.exit_code, 3)
-            assert wire.failure_from_proto(wire.failure_to_proto(failure)) == failure
+            assert (
+                proto_conversion.failure_from_proto(proto_conversion.failure_to_proto(failure))
+                == failure
+            )
 
 
 @pytest.mark.parametrize("name", [name for name in EXPECTED if EXPECTED[name]["sequence"]])
@@ -68,7 +72,7 @@ def test_a_restart_of_the_extractor_at_any_point_changes_no_words(name):
     for history, (time, pod) in zip(replay(name), recording(name), strict=True):
         if history.failure and not pod.terminating:
             fresh = classify(None, pod, time + timedelta(seconds=5), Thresholds()).failure
-            kept = settle(history.failure, fresh)
+            kept = merge_failure(history.failure, fresh)
             assert (kept.reason, kept.message) == (history.failure.reason, history.failure.message)
 
 

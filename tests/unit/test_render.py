@@ -11,8 +11,9 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
+from plainserve_cli.commands.render import run
+from plainserve_cli.files import documents, source
 from plainserve_cli.main import app
-from plainserve_cli.render import documents, run, source
 from tests.support.conversion import EXAMPLES
 from tests.support.manifests import booster, role, rolling, serving, template, worker
 from tests.support.random_boosters import Draw

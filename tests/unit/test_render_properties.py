@@ -6,9 +6,9 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from plainserve_cli.render import documents
-from plainserve_cli.render.output import as_yaml
-from plainserve_cli.render.source import UnreadableError
+from plainserve_cli.commands.render.output import as_yaml
+from plainserve_cli.files import documents
+from plainserve_cli.files.source import UnreadableError
 
 SYNTAX = [
     "a",

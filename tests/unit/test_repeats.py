@@ -1,6 +1,6 @@
 """The back-off of a write that is needed again and again."""
 
-from plainserve.kube.repeats import RepeatLimiter
+from plainserve.kube.backoff import WriteBackoff
 from tests.support.pods import at
 
 
@@ -16,27 +16,27 @@ def tries(limiter, seconds, error=""):
 
 
 def test_the_delays_double_up_to_their_limit():
-    limiter = RepeatLimiter()
+    limiter = WriteBackoff()
     assert tries(limiter, 47) == [0, 0.5, 1, 2, 4, 8, 16, 31, 46]
-    assert (limiter.lasting(), limiter.allows("another", at(47))) == ({"write": ""}, True)
+    assert (limiter.persistent_errors(), limiter.allows("another", at(47))) == ({"write": ""}, True)
 
 
 def test_a_hiccup_is_not_lasting():
-    limiter = RepeatLimiter()
+    limiter = WriteBackoff()
     tries(limiter, 3, "500")
-    assert limiter.lasting() == {}
+    assert limiter.persistent_errors() == {}
 
 
 def test_a_success_ends_a_lasting_error_at_once():
-    limiter = RepeatLimiter()
+    limiter = WriteBackoff()
     tries(limiter, 5, "500")
-    assert limiter.lasting() == {"write": "500"}
+    assert limiter.persistent_errors() == {"write": "500"}
     limiter.record("write", at(8))
-    assert (limiter.lasting(), limiter.next_look(at(8))) == ({}, None)
+    assert (limiter.persistent_errors(), limiter.next_look(at(8))) == ({}, None)
 
 
 def test_a_write_that_has_held_is_forgotten():
-    limiter = RepeatLimiter()
+    limiter = WriteBackoff()
     tries(limiter, 5)
     limiter.forget_settled(at(10))
-    assert (limiter.lasting(), limiter.next_look(at(10))) == ({}, None)
+    assert (limiter.persistent_errors(), limiter.next_look(at(10))) == ({}, None)

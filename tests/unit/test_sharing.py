@@ -4,10 +4,10 @@ import json
 
 import msgspec
 
-from plainserve.api import wire
-from plainserve.api.failure import Failure
+from plainserve.api.decoding import shared
 from plainserve.api.pod import Pod
-from plainserve.api.sharing import shared
+from plainserve.failure import Failure
+from plainserve.service import proto_conversion
 from plainserve_serving.spec.revisions import revision_of
 from tests.support import pods
 
@@ -24,7 +24,10 @@ def test_pods_of_one_template_share_their_containers_but_not_their_labels():
 
 def test_reports_of_one_cause_share_its_fix():
     failure = Failure("ContainerCrashed", "It crashed.", "m-0", hint="Lower max-model-len.")
-    first, second = (wire.failure_from_proto(wire.failure_to_proto(failure)) for _ in "ab")
+    first, second = (
+        proto_conversion.failure_from_proto(proto_conversion.failure_to_proto(failure))
+        for _ in "ab"
+    )
     assert first == second == failure
     assert first.hint is second.hint
 

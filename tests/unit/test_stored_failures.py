@@ -6,14 +6,15 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from plainserve.api import kinds, message, wire
-from plainserve.api.checks.violation import Violation
-from plainserve.api.failure.causes import RULES
-from plainserve.api.failure.identity import fault_of, is_same_fault
-from plainserve.api.failure.info import invalid_spec
-from plainserve.api.failure.stored import read_stored
+from plainserve.api import kinds
 from plainserve.api.meta import Object, ObjectMeta
 from plainserve.api.status import Condition, FailureInfo, ModelStatus, Status
+from plainserve.failure import message
+from plainserve.failure.causes import RULES
+from plainserve.failure.lifetime import fault_of, is_same_fault
+from plainserve.failure.status import invalid_spec, read_stored
+from plainserve.service import proto_conversion
+from plainserve.validation.violation import Violation
 from plainserve_serving.failures import rejections
 from tests.support.pods import at
 from tests.unit.test_recordings import EXPECTED, replay
@@ -109,8 +110,10 @@ def test_violations_travel_as_fields_even_where_their_text_misleads():
         *(Violation(("spec", "env", number), "is wrong") for number in range(40)),
     )
     status = Status(model_status=ModelStatus(last_failure_info=invalid_spec(violations)))
-    sent = wire.status_to_proto(kinds.MODEL_SERVING.name, Object(ObjectMeta()), status, ready=False)
-    stored = read_stored(None, wire.status_from_proto(sent).failure)
+    sent = proto_conversion.status_to_proto(
+        kinds.MODEL_SERVING.name, Object(ObjectMeta()), status, ready=False
+    )
+    stored = read_stored(None, proto_conversion.status_from_proto(sent).failure)
     assert (stored.violations, stored.unlisted_violations) == (violations[:32], 9)
 
 

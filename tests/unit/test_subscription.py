@@ -4,9 +4,9 @@ import asyncio
 
 import grpc
 
-from plainserve.api import wire
-from plainserve.api.startup import PodProgress
 from plainserve.api.status import Progress
+from plainserve.failure.startup import PodProgress
+from plainserve.service import proto_conversion
 from plainserve.service.flags import Address
 from plainserve.service.streams import Peer
 from plainserve.v1 import extractor_pb2 as pb
@@ -18,7 +18,7 @@ STARTING = PodProgress("ml", "qwen-0-a-0-0", "uid", "qwen", Progress(stage="Down
 
 class Extractor(extractor_pb2_grpc.FailureExtractorServiceServicer):
     async def WatchFailures(self, request, context):  # noqa: N802
-        yield pb.WatchFailuresResponse(progress=[wire.progress_to_proto(STARTING)])
+        yield pb.WatchFailuresResponse(progress=[proto_conversion.progress_to_proto(STARTING)])
         yield pb.WatchFailuresResponse(snapshot_complete=True)
         await asyncio.Event().wait()
 

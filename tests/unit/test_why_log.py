@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from plainserve_cli.local_cluster.services import script
+from plainserve_cli.commands.why.saved_log.repeats import without_repeats
 from plainserve_cli.main import app
-from plainserve_cli.why.saved_log.repeats import without_repeats
 from plainserve_extractor.public import diagnose
+from plainserve_localcluster.services import script
 from tests.support.crashes import CUDA_OOM
 from tests.unit.evidence.engine_logs import (
     LOADED,
@@ -285,8 +285,7 @@ def test_any_bytes_get_an_answer(start, rest):
 
 def test_the_kubernetes_client_is_not_imported():
     """It would take most of the second in which a log is to be explained."""
-    program = (
-        "import sys, plainserve_cli.main, plainserve_cli.why.saved_log.run; print(*sys.modules)"
-    )
+    program = "import sys, plainserve_cli.main, plainserve_cli.commands.why.saved_log.run;"
+        "print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"kubernetes", "aiohttp", "grpc"} & set(modules)

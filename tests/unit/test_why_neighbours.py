@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 import msgspec
 import pytest
 
-from plainserve.api.foreign.kserve import InferenceService
+from plainserve.adapters.kserve import InferenceService
 from plainserve.api.pod import Pod
-from plainserve_cli.why.adapters import ADAPTERS
-from plainserve_cli.why.model_report import report_on
-from plainserve_cli.why.refusals import WorkloadEvent
-from plainserve_cli.why.selected_failure import select_failure
+from plainserve_cli.commands.why.adapters import ADAPTERS
+from plainserve_cli.commands.why.model_report import report_on
+from plainserve_cli.commands.why.refusals import WorkloadEvent
+from plainserve_cli.commands.why.selected_failure import select_failure
 from tests.support.stack import RECORDINGS
 
 LINES = (RECORDINGS / "neighbours" / "states.jsonl").read_text().splitlines()

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from real_cluster import images
 from real_cluster.client import NODE_IP, chat, kubectl, model_folder, text_of
 from real_cluster.hub import Hub

@@ -4,7 +4,7 @@ import sys
 import time
 from collections import deque
 
-from plainserve.api.redaction.redact import clean
+from plainserve.text.redaction import clean
 
 _LINE_SECONDS = 3
 _LINE_BYTES = 1000

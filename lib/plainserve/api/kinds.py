@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from plainserve.api import nesting
+from plainserve.api import decoding
 from plainserve.api.meta import Json, Object, ObjectWithSpec
 from plainserve.api.pod import Pod
 from plainserve.api.status import BoosterStatus, ServingStatus
@@ -29,7 +29,7 @@ class ControllerRevision(Object, frozen=True):
 
     def __post_init__(self) -> None:
         Object.__post_init__(self)
-        msgspec.structs.force_setattr(self, "data", nesting.own_copy(self.data))
+        msgspec.structs.force_setattr(self, "data", decoding.own_copy(self.data))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Label and annotation keys. Stored objects carry them, so they never change."""
 
+from plainserve.api.meta import Record
+
 # Kthena's, on the objects of a ModelServing.
 SERVING_PREFIX = "modelserving.volcano.sh/"
 SERVING_NAME = SERVING_PREFIX + "name"
@@ -61,3 +63,12 @@ RESTARTED_AT = "plainserve.io/restarted-at"
 
 def scale_selector(serving_name: str) -> str:
     return f"{SERVING_NAME}={serving_name},{SCALE_TARGET}=true"
+
+
+class HelperImage(Record, frozen=True):
+    """The value of the annotation HELPER_IMAGE, which is no part of any revision."""
+
+    image: str
+    replaces: tuple[tuple[str, str], ...]
+    """The init containers that run a former helper image, each as its name and that image."""
+    pull_secret: str = ""

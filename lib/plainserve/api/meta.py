@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from plainserve.api import nesting
+from plainserve.api import decoding
 
 Json: TypeAlias = dict[str, Any]
 Key: TypeAlias = tuple[str, str]
@@ -107,7 +107,7 @@ class ObjectWithSpec(Object, frozen=True):
 
     def __post_init__(self) -> None:
         Object.__post_init__(self)
-        msgspec.structs.force_setattr(self, "raw_spec", nesting.own_copy(self.raw_spec))
+        msgspec.structs.force_setattr(self, "raw_spec", decoding.own_copy(self.raw_spec))
 
     def decode_spec(self) -> Json:
         spec: Json = msgspec.json.decode(self.raw_spec)

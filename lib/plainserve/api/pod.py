@@ -1,11 +1,14 @@
 """The fields of a Pod that plainserve reads. Everything else is skipped while decoding."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import msgspec
 
+from plainserve.api.decoding import share_fields
 from plainserve.api.meta import Object, Record
-from plainserve.api.sharing import share_fields
+
+# The kubelet can report Ready=False a moment after it has already restarted the container.
+_STATUS_LAG = timedelta(seconds=10)
 
 
 class Waiting(Record, frozen=True):
@@ -201,3 +204,24 @@ class Pod(Object, frozen=True):
     @property
     def long_running(self) -> list[ContainerStatus]:
         return [status for status in self.containers if not self.runs_to_completion(status.name)]
+
+
+def has_lost_node(pod: Pod) -> bool:
+    """The node controller turns only Ready to False; a live kubelet would have said why."""
+    ready = pod.condition("Ready")
+    return (
+        ready is not None
+        and ready.status == "False"
+        # A gate that has just opened looks the same until the kubelet's next report.
+        and ready.reason != "ReadinessGatesNotReady"
+        and pod.holds("ContainersReady")
+        and all(pod.holds(gate.condition_type) for gate in pod.spec.readiness_gates)
+    )
+
+
+def served_in_this_run(pod: Pod, container: ContainerStatus) -> bool:
+    """By its timestamps, the pod has been Ready since this container last started."""
+    started, changed = container.running_since, pod.changed_at("Ready")
+    if started is None:
+        return False
+    return pod.ready or (changed is not None and changed - started > _STATUS_LAG)

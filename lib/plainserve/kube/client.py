@@ -11,12 +11,12 @@ import aiohttp
 import msgspec
 from prometheus_client import Counter
 
-from plainserve.api import nesting
+from plainserve.api import decoding
 from plainserve.api.kinds import Kind
 from plainserve.api.meta import Json, Object
-from plainserve.api.redaction.redact import clean
 from plainserve.kube.connection import Connection
 from plainserve.kube.errors import ApiError, UnreachableError
+from plainserve.text.redaction import clean
 
 T = TypeVar("T", bound=Object)
 
@@ -38,7 +38,7 @@ def _decoder(record: type) -> msgspec.json.Decoder[Any]:
 
 
 def decode(kind: Kind[T], data: bytes | msgspec.Raw) -> T:
-    obj: T = nesting.decoded(_decoder(kind.record).decode, data)
+    obj: T = decoding.decoded(_decoder(kind.record).decode, data)
     return obj
 
 

@@ -1,15 +1,21 @@
-"""Runs a reconciler over a work queue, and owns its retries, logs and metrics."""
+"""Runs a reconciler over a work queue, and owns its retries, logs and metrics.
+
+When a service stops, `finish` and `write_all` give its last writes a bounded time.
+"""
 
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from typing import Any, TypeVar
 
 from prometheus_client import Counter, Gauge, Histogram
 
 from plainserve.api.meta import Key
 from plainserve.kube.errors import ApiError, KubeError
 from plainserve.kube.queue import WorkQueue
+
+T = TypeVar("T")
 
 RECONCILE_SECONDS = Histogram("plainserve_reconcile_seconds", "Time per reconcile.", ["controller"])
 RECONCILE_ERRORS = Counter("plainserve_reconcile_errors", "Reconciles that failed.", ["controller"])
@@ -20,6 +26,9 @@ _WORKERS = 16
 # A reconcile that takes longer, as behind a webhook that hangs, goes on without its worker.
 _SLOW_SECONDS = 0.25
 _MOST_PER_NAMESPACE = 64
+# At a stop: the wait for a write that is on its way, and how many of a backlog go at a time.
+_ANSWER_SECONDS = 1
+_WRITERS = 16
 
 log = logging.getLogger(__name__)
 
@@ -84,3 +93,39 @@ class Controller:
 
 def _namespace(key: Key) -> str:
     return key[0]
+
+
+async def finish(write: Coroutine[Any, Any, T]) -> T:
+    """Awaits a write. If the caller is cancelled, the write first gets a moment to end.
+
+    A request that has left is stored in any case, and what follows it, such as its Event, would be
+    lost.
+    """
+    task = asyncio.create_task(write)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await _wait_or_cancel([task], _ANSWER_SECONDS)
+        raise
+
+
+async def write_all(
+    items: Iterable[T], write: Callable[[T], Awaitable[None]], seconds: float
+) -> None:
+    """Writes a backlog in its order, several at a time, for at most that long."""
+    backlog = iter(list(items))
+
+    async def work() -> None:
+        for item in backlog:
+            await write(item)
+
+    await _wait_or_cancel([asyncio.create_task(work()) for _ in range(_WRITERS)], seconds)
+
+
+async def _wait_or_cancel(tasks: list[asyncio.Task[T]], seconds: float) -> None:
+    try:
+        await asyncio.wait(tasks, timeout=seconds)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 import aiohttp
 import msgspec
 
-from plainserve.api import nesting
+from plainserve.api import decoding
 from plainserve.api.kinds import Kind
 from plainserve.api.meta import Key, Object, Record, version_number
 from plainserve.kube.backoff import Backoff
@@ -55,10 +55,10 @@ class _Versioned(Record, frozen=True):
     metadata: _ListMeta
 
 
-_decode_event = partial(nesting.decoded, msgspec.json.Decoder(_Event).decode)
-_decode_page = partial(nesting.decoded, msgspec.json.Decoder(_Page).decode)
-_decode_versioned = partial(nesting.decoded, msgspec.json.Decoder(_Versioned).decode)
-_decode_any = partial(nesting.decoded, msgspec.json.Decoder(Object).decode)
+_decode_event = partial(decoding.decoded, msgspec.json.Decoder(_Event).decode)
+_decode_page = partial(decoding.decoded, msgspec.json.Decoder(_Page).decode)
+_decode_versioned = partial(decoding.decoded, msgspec.json.Decoder(_Versioned).decode)
+_decode_any = partial(decoding.decoded, msgspec.json.Decoder(Object).decode)
 
 
 async def list_all(

@@ -5,7 +5,7 @@ It refuses any write that changes a byte of `data`, and a patch rewrites `data` 
 
 import msgspec
 
-from plainserve.api import kinds, revision_data
+from plainserve.api import kinds, revisions
 from plainserve.api.kinds import ControllerRevision
 from plainserve.api.meta import Json
 from plainserve.kube.client import Client
@@ -22,9 +22,9 @@ async def patch_metadata(
     for field, value in (changes | {"uid": revision.uid}).items():
         metadata[field] = _merged(metadata.get(field), value) if isinstance(value, dict) else value
     try:
-        if revision_data.is_canonical(revision.data):
+        if revisions.is_canonical(revision.data):
             return await client.patch(_KIND, revision, {"metadata": changes})
-        return await client.replace(_KIND, manifest)  # in the form that the first release wrote
+        return await client.replace(_KIND, manifest)  # format 1 must keep its bytes
     except ApiError as error:
         if not any(cause.field == "data" for cause in error.causes):
             raise
@@ -45,8 +45,8 @@ async def _recreate(
     """
     metadata = manifest["metadata"]
     del metadata["uid"], metadata["resourceVersion"]
-    manifest = manifest | {"data": revision_data.encode(manifest["data"])}
-    name = revision_data.copy_name(revision.name)
+    manifest = manifest | {"data": revisions.encode(manifest["data"])}
+    name = revisions.copy_name(revision.name)
     try:
         copy = await client.create(
             _KIND, manifest | {"metadata": metadata | {"name": name, "finalizers": []}}

@@ -4,6 +4,7 @@ import argparse
 import ipaddress
 import os
 import re
+import socket
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
@@ -25,6 +26,16 @@ class Address(NamedTuple):
             return ipaddress.ip_address(self.host).is_loopback
         except ValueError:
             return self.host == "localhost"
+
+
+def bind_error(address: Address) -> OSError | None:
+    """The error that listening on this address would give, or None if the address is free."""
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        socket.create_server(address, family=family).close()
+    except OSError as error:
+        return error
+    return None
 
 
 def address(text: str) -> Address:

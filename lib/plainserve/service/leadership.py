@@ -2,7 +2,10 @@
 
 import argparse
 import asyncio
+import hashlib
 import logging
+import socket
+import uuid
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,7 +16,7 @@ from plainserve.api.meta import Key
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError
 from plainserve.kube.lease import Lease
-from plainserve.service import flags, identity
+from plainserve.service import flags
 from plainserve.service.kthena import KthenaController
 
 _HOME_NAMESPACE = "plainserve-system"
@@ -46,8 +49,39 @@ async def lease_for(name: str, options: argparse.Namespace, client: Client) -> L
     if not options.leader_elect:
         return None
     namespace, name = await lease_key(name, options, client)
-    holder = options.identity or identity.identity(options.grpc_address)
-    return Lease(client, namespace, name, holder, identity.has_ended)
+    holder = options.identity or _identity(options.grpc_address)
+    return Lease(client, namespace, name, holder, _has_ended)
+
+
+def _network() -> str:
+    """A name for our network namespace. Processes have the same one only if they share ports."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+        place = f"{socket.gethostname()} {boot} {Path('/proc/self/ns/net').readlink()}"
+    except OSError:
+        place = uuid.uuid4().hex
+    return f"{socket.gethostname()}_{hashlib.sha256(place.encode()).hexdigest()[:8]}"
+
+
+_NETWORK = _network()
+
+
+def _identity(grpc_address: flags.Address) -> str:
+    """The name under which a process holds a Lease.
+
+    It includes the gRPC address. A live process keeps that port bound even while frozen, so a
+    successor on the same machine or in the same pod can tell when the holder has ended.
+    """
+    return f"{_NETWORK}_{grpc_address}"
+
+
+def _has_ended(holder: str) -> bool:
+    """Whether the holder of a Lease ran in our network namespace, and its port is now free."""
+    network, _, address = holder.rpartition("_")
+    try:
+        return network == _NETWORK and flags.bind_error(flags.address(address)) is None
+    except argparse.ArgumentTypeError:
+        return False
 
 
 async def lease_key(service: str, options: argparse.Namespace, client: Client) -> Key:

@@ -4,11 +4,13 @@ import argparse
 import asyncio
 import contextlib
 import gc
+import json
 import logging
 import signal
 import sys
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any, NoReturn
 
@@ -20,18 +22,18 @@ from plainserve.api.meta import Object
 from plainserve.kube.client import Client
 from plainserve.kube.connection import Connection
 from plainserve.kube.errors import ApiError, KubeError
-from plainserve.service import leadership, logs, servers
-from plainserve.service.access import Access
+from plainserve.service import leadership, servers
+from plainserve.service.access import Access, DelegatedAuth
 from plainserve.service.flags import Flags
 from plainserve.service.kthena import KthenaController, may_see_all_deployments
 from plainserve.service.leadership import Cache
-from plainserve.service.reviews import Reviews
 from plainserve.service.servers import StartError
 
 # A CRD that was applied a moment ago takes a second or two to be served.
 _CRD_PATIENCE_SECONDS = 3
 _FIRST_ANSWER_SECONDS = 10
 _ALLOCATIONS_PER_COLLECTION = 10_000
+_STANDARD_LOG_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "taskName"}
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +62,8 @@ Builder = Callable[[argparse.Namespace, Client], Service]
 
 def run(flags: Flags, build: Builder) -> NoReturn:
     options = flags.parse_args()
-    logs.configure(flags.prog, options.log_format, options.log_level)
-    _spare_the_collector()
+    _configure_logging(flags.prog, options.log_format, options.log_level)
+    _tune_garbage_collection()
     try:
         uvloop.run(_until_signal(_serve(flags.prog, options, build)))
     except (StartError, KubeError) as error:
@@ -70,7 +72,7 @@ def run(flags: Flags, build: Builder) -> NoReturn:
     sys.exit(0)
 
 
-def _spare_the_collector() -> None:
+def _tune_garbage_collection() -> None:
     """Makes garbage collection rarer, as modules and caches live long and hold no garbage."""
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
@@ -109,7 +111,7 @@ async def _serve(name: str, options: argparse.Namespace, build: Builder) -> None
             client.connection.may_write = leader.may_write
             jobs.append(leader.run)
         access = Access(
-            Reviews(control),
+            DelegatedAuth(control),
             trust_loopback=options.trust_loopback,
             local=options.grpc_address.is_loopback,
         )
@@ -168,3 +170,41 @@ async def _check_served(client: Client, kind: Kind[Object], namespace: str) -> N
                     f"the CRD {kind.crd_name} is not installed; run: kubectl apply -k deploy/crds"
                 ) from error
         await asyncio.sleep(0.25)
+
+
+class _LogFormatter(logging.Formatter):
+    """Writes a record as one line of text or JSON, with the fields of `extra` by name."""
+
+    def __init__(self, service: str, *, as_json: bool) -> None:
+        super().__init__()
+        self._service = service
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        fields = {
+            name: value for name, value in vars(record).items() if name not in _STANDARD_LOG_FIELDS
+        }
+        if record.exc_info:
+            fields["traceback"] = self.formatException(record.exc_info)
+        if self._as_json:
+            head = {"time": time, "level": record.levelname.lower(), "service": self._service}
+            return json.dumps(head | {"message": record.getMessage()} | fields, default=str)
+        # Quoting keeps a user's text from forging a line or driving the terminal.
+        pairs = (f"{name}={json.dumps(value, default=str)}" for name, value in fields.items())
+        return " ".join([time, record.levelname, *record.getMessage().split(), *pairs])
+
+
+def _configure_logging(service: str, log_format: str, level: str) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_LogFormatter(service, as_json=log_format == "json"))
+    # The kubernetes package warns of a missing kubeconfig, which we report ourselves.
+    logging.getLogger("kubernetes").setLevel(logging.ERROR)
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    for package in (
+        "plainserve",
+        "plainserve_extractor",
+        "plainserve_serving",
+        "plainserve_booster",
+    ):
+        logging.getLogger(package).setLevel(level.upper())

@@ -3,8 +3,12 @@
 import argparse
 import asyncio
 import contextlib
+import logging
 import os
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import Any
 
 import grpc
 from aiohttp import web
@@ -13,12 +17,10 @@ from grpc_reflection.v1alpha import reflection
 
 from plainserve.service import metrics
 from plainserve.service.access import Access
-from plainserve.service.decoding import RequestDecoder
-from plainserve.service.flags import Address
-from plainserve.service.identity import bind_error
+from plainserve.service.flags import Address, bind_error
+from plainserve.service.interceptors import RequestDecoder
 from plainserve.service.queries import Context
 from plainserve.service.streams import KEEPALIVE_MS
-from plainserve.service.tls import ReloadingCertificate
 
 MAX_MESSAGE_BYTES = 4 * 1024 * 1024
 
@@ -32,6 +34,8 @@ _OPTIONS = [
     ("grpc.max_connection_age_ms", 3_600_000),
     ("grpc.max_connection_age_grace_ms", 10_000),
 ]
+
+log = logging.getLogger(__name__)
 
 
 class StartError(Exception):
@@ -135,3 +139,35 @@ def _listen(server: grpc.aio.Server, options: argparse.Namespace) -> None:
         ) from error
     except RuntimeError as error:
         raise _cannot_listen("grpc_address", address, error) from error
+
+
+class ReloadingCertificate:
+    """A gRPC server's certificate and key, which follow their files without a restart."""
+
+    def __init__(self, certificate: Path, key: Path) -> None:
+        self._files = certificate, key
+        self._seen: tuple[bytes, bytes] | None = None
+
+    def credentials(self) -> grpc.ServerCredentials:
+        """Raises OSError if the files are not a certificate and its key."""
+        fetch: Any = self._fetch  # gRPC's type stubs leave out that it may return None
+        return grpc.dynamic_ssl_server_credentials(self._load(self._read()), fetch)
+
+    def _read(self) -> tuple[bytes, bytes]:
+        certificate, key = self._files
+        return key.read_bytes(), certificate.read_bytes()
+
+    def _load(self, pair: tuple[bytes, bytes]) -> grpc.ServerCertificateConfiguration:
+        self._seen = pair
+        # gRPC does not report a mismatched pair, but ssl does. The password prevents a prompt.
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*self._files, password="")
+        return grpc.ssl_server_certificate_configuration([pair])
+
+    def _fetch(self) -> grpc.ServerCertificateConfiguration | None:
+        """gRPC calls it for each new connection. None keeps the certificate in use."""
+        try:
+            pair = self._read()
+            return None if pair == self._seen else self._load(pair)
+        except OSError as error:
+            log.warning("keeping the old TLS certificate", extra={"error": str(error)})
+            return None

@@ -5,18 +5,18 @@ import asyncio
 from functools import partial
 
 from plainserve.api import kinds
-from plainserve.api.checks import formats
 from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import Key
 from plainserve.api.status import ACTIVE
 from plainserve.kube.client import Client
 from plainserve.kube.controller import Controller
-from plainserve.kube.events import EventRecorder
-from plainserve.kube.lull import Lull
+from plainserve.kube.pacing import BurstDetector
 from plainserve.service import flags, leadership, process
+from plainserve.service.events import EventRecorder
 from plainserve.service.kthena import TakeOver
 from plainserve.service.metrics import StateGauge
 from plainserve.v1.booster_pb2_grpc import add_BoosterServiceServicer_to_server
+from plainserve.validation import formats
 from plainserve_booster.controller.caches import Caches
 from plainserve_booster.controller.reconciler import Reconciler
 from plainserve_booster.controller.serving_watch import ServingWatch
@@ -27,8 +27,8 @@ from plainserve_booster.grpc import server
 
 def _build(options: argparse.Namespace, client: Client) -> process.Service:
     caches, summaries = Caches(client, options.namespace), SummaryStore()
-    lull = Lull()
-    events = EventRecorder(client, lull, kinds.MODEL_BOOSTER, "modelbooster-controller")
+    bursts = BurstDetector()
+    events = EventRecorder(client, bursts, kinds.MODEL_BOOSTER, "modelbooster-controller")
     images = Images.from_flags(
         options.downloader_image,
         options.runtime_image,
@@ -44,7 +44,7 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
         watch = ServingWatch(
             client, caches, summaries, lease, options.stale_seconds, controller.add
         )
-        reconciler = Reconciler(client, caches, summaries, watch, events, lull, images)
+        reconciler = Reconciler(client, caches, summaries, watch, events, bursts, images)
 
         async def reconcile(key: Key) -> float | None:
             left_alone = take_over.leaves_alone(key, foreign=caches.has_foreign_child(key))

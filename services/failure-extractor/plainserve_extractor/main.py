@@ -4,6 +4,7 @@ import argparse
 from datetime import timedelta
 from functools import partial
 
+from plainserve.adapters import membership
 from plainserve.api import kinds
 from plainserve.api.pod import Pod
 from plainserve.kube.client import Client
@@ -11,18 +12,17 @@ from plainserve.kube.informer import Informer
 from plainserve.service import flags, process
 from plainserve.service.metrics import StateGauge
 from plainserve.v1.extractor_pb2_grpc import add_FailureExtractorServiceServicer_to_server
-from plainserve_extractor.classifier import workloads
 from plainserve_extractor.classifier.waiting_rules import Thresholds
 from plainserve_extractor.controller.tracker import Tracker
 from plainserve_extractor.grpc import server
 
 
 def _workload_names(text: str) -> list[str]:
-    check = flags.one_of("all", "lws", *workloads.WORKLOADS, *workloads.BUILT_IN)
+    check = flags.one_of("all", "lws", *membership.WORKLOADS, *membership.BUILT_IN)
     names = [check(name.strip()) for name in text.split(",")]
     # Most of a cluster's Deployments hold no model, so "all" means the operators' kinds only.
     if "all" in names:
-        names += workloads.WORKLOADS
+        names += membership.WORKLOADS
     return ["modelserving", *("leaderworkerset" if name == "lws" else name for name in names)]
 
 
@@ -33,11 +33,11 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
     tracker = Tracker(thresholds, client if options.read_logs else None)
     informers = [
         Informer(client, kinds.POD, namespace=options.namespace, labels=selector)
-        for selector in workloads.selectors(options.workloads)
+        for selector in membership.selectors(options.workloads)
     ]
 
     def chosen(pod: Pod | None) -> Pod | None:
-        return pod if pod and workloads.is_chosen(pod, options.workloads) else None
+        return pod if pod and membership.is_chosen(pod, options.workloads) else None
 
     for informer in informers:
         informer.store.on_change(lambda old, new: tracker.on_pod(chosen(old), chosen(new)))

@@ -1,5 +1,6 @@
 """What the CLI may use of the extractor's pure parts. controller/public.py has those that read."""
 
+from plainserve.adapters.membership import WORKLOADS, built_in_membership, membership
 from plainserve_extractor.classifier import classify
 from plainserve_extractor.classifier.classification import to_failure
 from plainserve_extractor.classifier.startup import (
@@ -11,9 +12,8 @@ from plainserve_extractor.classifier.startup import (
     step_of,
 )
 from plainserve_extractor.classifier.waiting_rules import Thresholds
-from plainserve_extractor.classifier.workloads import WORKLOADS, built_in_membership, membership
-from plainserve_extractor.evidence.diagnosis import Diagnosis
-from plainserve_extractor.evidence.logs import diagnose, has_served
+from plainserve_extractor.diagnosis import Diagnosis
+from plainserve_extractor.diagnosis.logs import diagnose, has_served
 
 __all__ = [
     "WORKLOADS",

@@ -4,13 +4,13 @@ import argparse
 import asyncio
 from functools import partial
 
+from plainserve.adapters.kinds import FOREIGN_KINDS
 from plainserve.api import kinds
-from plainserve.api.foreign.kinds import FOREIGN_KINDS
 from plainserve.kube.client import Client
 from plainserve.kube.controller import Controller
-from plainserve.kube.events import EventRecorder
-from plainserve.kube.lull import Lull
+from plainserve.kube.pacing import BurstDetector
 from plainserve.service import flags, leadership, process
+from plainserve.service.events import EventRecorder
 from plainserve.service.kthena import TakeOver
 from plainserve.service.streams import Peer
 from plainserve.v1.serving_pb2_grpc import add_ServingServiceServicer_to_server
@@ -30,8 +30,8 @@ from plainserve_serving.spec import DEFAULT_MAX_PODS
 def _build(options: argparse.Namespace, client: Client) -> process.Service:
     caches = Caches(client, options.namespace)
     controller, take_over = Controller("serving"), TakeOver(allowed=options.take_over)
-    lull, lost_pods = Lull(), LostPods(client, caches)
-    events = EventRecorder(client, lull, kinds.MODEL_SERVING, "modelserving-controller")
+    bursts, lost_pods = BurstDetector(), LostPods(client, caches)
+    events = EventRecorder(client, bursts, kinds.MODEL_SERVING, "modelserving-controller")
 
     def peer(address: flags.Address) -> Peer:
         return Peer(address, options.token_file, options.tls_ca_file)
@@ -44,7 +44,7 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
         extractor = peer(options.extractor_address)
         subscription = Subscription(extractor, options.namespace, controller.add, revisit_failures)
         summaries = SummarySender(peer(options.booster_address))
-        writer = StatusWriter(client, caches, summaries, events, lull, controller.add)
+        writer = StatusWriter(client, caches, summaries, events, bursts, controller.add)
         budgets = BudgetKeeper(client, caches, options.namespace, events, options.budget_owner)
         reconciler = Reconciler(
             client, caches, subscription, writer, events, take_over, budgets, options.max_pods

@@ -2,9 +2,9 @@
 
 import pytest
 
-from plainserve.api.schema import crds
-from plainserve_cli.local_cluster.control_plane import ControlPlane
-from plainserve_cli.local_cluster.services import Service
+from plainserve import crds
+from plainserve_localcluster.control_plane import ControlPlane
+from plainserve_localcluster.services import Service
 from tests.support.log_server import API_SERVER_FLAGS, LogServer
 from tests.support.models import new_namespace
 from tests.support.stack import running_stack

@@ -1,6 +1,6 @@
 """With --workloads, the extractor also classifies other operators' pods."""
 
-from plainserve_cli.local_cluster.services import Service
+from plainserve_localcluster.services import Service
 from tests.support import asking
 from tests.support.crashes import crash
 from tests.support.evidence import (

@@ -1,7 +1,7 @@
 """A starting pod's stage reaches both kinds, at a bounded cost, and goes when the model serves."""
 
 from plainserve.api import kinds
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support import asking
 from tests.support.crashes import ago, crash, stamp, warn
 from tests.support.evidence import CRASHED, OOM_LOG, new_model

@@ -3,7 +3,7 @@
 import hashlib
 import json
 
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support import asking
 from tests.support.crashes import crash, warn
 from tests.support.evidence import (

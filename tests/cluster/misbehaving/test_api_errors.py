@@ -7,7 +7,7 @@ import pytest
 from plainserve.api import kinds
 from plainserve.api.meta import Object
 from plainserve.kube.errors import ApiError
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support.manifests import image, role, serving, template
 from tests.support.rollouts import versions
 

@@ -4,11 +4,11 @@ import copy
 
 import pytest
 
+from plainserve import crds
 from plainserve.api import kinds, labels
 from plainserve.api.meta import Object
-from plainserve.api.schema import crds
-from plainserve_cli.local_cluster.control_plane import ControlPlane
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.control_plane import ControlPlane
+from plainserve_localcluster.processes import wait_until
 from tests.support import released
 from tests.support.manifests import booster, image, worker
 from tests.support.models import uid, uids

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from plainserve.api.nesting import MAX_DEPTH
-from plainserve_cli.local_cluster.services import script
+from plainserve.api.decoding import MAX_DEPTH
+from plainserve_localcluster.services import script
 from tests.support.manifests import booster, serving, worker
 
 TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"

@@ -3,11 +3,11 @@
 import signal
 import time
 
+from plainserve import crds
 from plainserve.api import kinds
-from plainserve.api.schema import crds
-from plainserve_cli.local_cluster.control_plane import ControlPlane
-from plainserve_cli.local_cluster.processes import wait_until
-from plainserve_cli.local_cluster.services import Services
+from plainserve_localcluster.control_plane import ControlPlane
+from plainserve_localcluster.processes import wait_until
+from plainserve_localcluster.services import Services
 from tests.support.manifests import booster, worker
 from tests.support.models import new_namespace
 from tests.support.stack import Kubelet, Stack, metric

@@ -2,9 +2,9 @@
 
 import pytest
 
-from plainserve.api.schema import crds
-from plainserve_cli.local_cluster.control_plane import ControlPlane
-from plainserve_cli.local_cluster.services import Services
+from plainserve import crds
+from plainserve_localcluster.control_plane import ControlPlane
+from plainserve_localcluster.services import Services
 from tests.support.manifests import role, serving
 from tests.support.models import Models, new_namespace
 from tests.support.stack import Kubelet, Stack

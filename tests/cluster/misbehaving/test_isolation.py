@@ -4,11 +4,11 @@ import threading
 
 import pytest
 
+from plainserve import crds
 from plainserve.api import kinds, labels
-from plainserve.api.schema import crds
-from plainserve_cli.local_cluster.control_plane import ControlPlane
-from plainserve_cli.local_cluster.processes import wait_until
-from plainserve_cli.local_cluster.services import Services
+from plainserve_localcluster.control_plane import ControlPlane
+from plainserve_localcluster.processes import wait_until
+from plainserve_localcluster.services import Services
 from tests.support.manifests import booster
 from tests.support.models import Models, new_namespace
 from tests.support.stack import Kubelet, Stack

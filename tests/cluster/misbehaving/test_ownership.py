@@ -4,7 +4,7 @@ import pytest
 
 from plainserve.api import kinds, labels
 from plainserve.kube.errors import ApiError
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support import released, rollouts
 from tests.support.manifests import booster, role, serving, worker
 from tests.support.models import Model, uid, uids

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from plainserve.api import kinds
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support import released, webhook
 from tests.support.manifests import booster, image, role, serving, with_cpu, worker
 from tests.support.models import is_ready, uids

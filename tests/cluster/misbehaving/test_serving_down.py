@@ -1,7 +1,7 @@
 """What serving must know survives its restart."""
 
 from plainserve.api import kinds, labels
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support import released
 from tests.support.manifests import image, role, rolling, serving
 from tests.support.models import is_ready, uid, uids

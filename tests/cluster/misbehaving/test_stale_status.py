@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support.manifests import booster, worker
 from tests.support.stack import metric, running_stack
 from tests.support.status_rules import main_condition, words

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from plainserve.api import kinds
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support.manifests import booster, role, serving, worker
 from tests.support.stack import metric
 from tests.support.webhook import Webhook, allow

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from plainserve.api import kinds, labels
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support import released
 from tests.support.manifests import booster, serving, worker
 from tests.support.models import uid, uids

@@ -1,7 +1,7 @@
 """A deletion that does not finish is named 30 seconds after it should have."""
 
 from plainserve.api import kinds
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support.asking import explained
 from tests.support.manifests import booster, role, serving
 from tests.support.models import uid

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from plainserve.api import kinds
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support.manifests import booster, image, role, rolling, serving
 from tests.support.models import is_ready, uid, uids
 from tests.support.proxy import FaultyProxy

@@ -1,7 +1,7 @@
 import pytest
 
-from plainserve.api.schema import crds
-from plainserve_cli.local_cluster.control_plane import ControlPlane
+from plainserve import crds
+from plainserve_localcluster.control_plane import ControlPlane
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@
 import pytest
 
 from plainserve.api import kinds, labels
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.support.crashes import Account
 from tests.support.evictions import budget_of, evict, evictable, started, wait_allowed
 from tests.support.manifests import booster, disaggregated, role, serving, worker

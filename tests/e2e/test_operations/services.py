@@ -1,6 +1,6 @@
 """The installed services' List methods, and a wait until all of them are at work."""
 
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.e2e import installation
 
 LISTS = {

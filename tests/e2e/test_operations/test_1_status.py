@@ -1,6 +1,6 @@
 """A real failure reaches the status, grpcurl, Argo CD and Flux."""
 
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.e2e import gitops
 from tests.e2e.installation import PATIENCE, SERVICES, grpcurl
 from tests.e2e.test_operations.fleet import CAUSE

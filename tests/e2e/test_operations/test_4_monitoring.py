@@ -5,7 +5,7 @@ import re
 
 import yaml
 
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.e2e import installation
 from tests.e2e.conftest import kubectl
 from tests.e2e.installation import PATIENCE

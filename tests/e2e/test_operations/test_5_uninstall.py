@@ -1,6 +1,6 @@
 """Uninstalling, and the smaller installations that need the full one to be gone."""
 
-from plainserve_cli.local_cluster.processes import wait_until
+from plainserve_localcluster.processes import wait_until
 from tests.e2e import installation
 from tests.e2e.conftest import apply, kubectl
 from tests.e2e.installation import NAMESPACE, PATIENCE, grpcurl

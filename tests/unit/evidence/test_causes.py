@@ -5,21 +5,20 @@ from functools import partial
 
 import pytest
 
-from plainserve.api import message
-from plainserve.api.failure.causes import (
+from plainserve.api.status import FailureInfo
+from plainserve.failure import message
+from plainserve.failure.causes import (
     CAUSE_BY_HINT,
     RULES,
-    Program,
     Rule,
     Source,
     Weight,
     first_match,
 )
-from plainserve.api.failure.stored import read_stored
-from plainserve.api.status import FailureInfo
-from plainserve_extractor.evidence import status_text
-from plainserve_extractor.evidence.logs import diagnose
-from plainserve_extractor.evidence.signals import SIGNALS
+from plainserve.failure.status import read_stored
+from plainserve_extractor.diagnosis import status_text
+from plainserve_extractor.diagnosis.logs import diagnose
+from plainserve_extractor.diagnosis.signals import SIGNALS
 from plainserve_serving.failures import rejections
 from tests.unit.evidence.engine_logs import sglang_crash, vllm_crash
 
@@ -57,7 +56,7 @@ def test_causes_are_labels_and_hints_are_short(rule):
 
 
 def fixes(rule, example):
-    return {rule.fix(example, program) for program in (None, *Program)}
+    return {rule.fix(example, program) for program in (None, *rule.hint_for)}
 
 
 @each_rule

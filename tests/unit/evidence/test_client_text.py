@@ -2,12 +2,11 @@
 
 import pytest
 
-from plainserve.api.failure.causes import RULES, Source
+from plainserve.failure.causes import RULES, Source
 from plainserve_extractor.classifier import classify
 from plainserve_extractor.classifier.waiting_rules import Thresholds
-from plainserve_extractor.evidence import stages, status_text
-from plainserve_extractor.evidence.diagnosis import Diagnosis
-from plainserve_extractor.evidence.logs import diagnose
+from plainserve_extractor.diagnosis import Diagnosis, stages, status_text
+from plainserve_extractor.diagnosis.logs import diagnose
 from tests.support.pods import at, container, exited, pod, stamp
 from tests.unit.evidence.engine_logs import (
     API_SERVER,

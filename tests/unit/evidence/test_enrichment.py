@@ -7,14 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from plainserve.api.failure import EvidenceSource, settle
 from plainserve.api.meta import ObjectMeta
 from plainserve.api.pod import Pod, Terminated
+from plainserve.failure import EvidenceSource
+from plainserve.failure.lifetime import merge_failure
 from plainserve_extractor.classifier import classify, with_evidence
 from plainserve_extractor.classifier.enrichment import PodEvent, conclude
 from plainserve_extractor.classifier.waiting_rules import Thresholds
-from plainserve_extractor.evidence.diagnosis import Diagnosis
-from plainserve_extractor.evidence.log_run import of_run
+from plainserve_extractor.diagnosis import Diagnosis
+from plainserve_extractor.diagnosis.log_run import of_run
 
 END = datetime(2026, 3, 4, 10, 0, tzinfo=UTC)
 RUN = Terminated(started_at=END - timedelta(minutes=1), finished_at=END)
@@ -145,7 +146,7 @@ def test_what_a_gang_lacks_stands_until_the_pod_says_something_else():
     assert (explained.failure.cause, explained.failure.evidence) == ("InsufficientGpu", NO_GPUS)
 
     unread = msgspec.structs.replace(history.failure, evidence_pending=True)
-    assert settle(explained.failure, unread).message == explained.failure.message
+    assert merge_failure(explained.failure, unread).message == explained.failure.message
 
     later = follow(unscheduled("0/1 nodes are unavailable: 1 Insufficient cpu."), explained)
     assert later.failure.cause == "InsufficientCpu"

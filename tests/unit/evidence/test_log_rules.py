@@ -2,7 +2,7 @@
 
 import pytest
 
-from plainserve_extractor.evidence.logs import diagnose
+from plainserve_extractor.diagnosis.logs import diagnose
 from tests.support.upstream import upstream
 from tests.unit.evidence.engine_logs import sglang_crash, vllm_crash
 

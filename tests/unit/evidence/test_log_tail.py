@@ -2,8 +2,8 @@
 
 import pytest
 
-from plainserve_extractor.evidence.log_tail import LogTail
-from plainserve_extractor.evidence.logs import diagnose
+from plainserve_extractor.diagnosis.log_tail import LogTail
+from plainserve_extractor.diagnosis.logs import diagnose
 
 ERROR = b"torch.OutOfMemoryError: CUDA out of memory."
 BAR = b"\rDownloading:  50%|#####     | 1/2 [00:01<00:01,  1.0s/it]" * 100_000

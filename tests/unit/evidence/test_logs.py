@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plainserve.api.failure.causes import RULES
-from plainserve_extractor.evidence.diagnosis import Diagnosis
-from plainserve_extractor.evidence.logs import diagnose, last_line
+from plainserve.failure.causes import RULES
+from plainserve_extractor.diagnosis import Diagnosis
+from plainserve_extractor.diagnosis.logs import diagnose, last_line
 from tests.unit.evidence.engine_logs import (
     API_SERVER,
     LOADED,

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plainserve.api.redaction.redact import clean
-from plainserve_extractor.evidence import status_text
-from plainserve_extractor.evidence.logs import diagnose, last_line
+from plainserve.text.redaction import clean
+from plainserve_extractor.diagnosis import status_text
+from plainserve_extractor.diagnosis.logs import diagnose, last_line
 
 HEX = hashlib.sha256(b"fake").hexdigest()
 RANDOM = base64.b64encode(hashlib.sha512(b"fake").digest()).decode()

@@ -2,8 +2,8 @@
 
 import pytest
 
-from plainserve.api.failure.causes import RULES
-from plainserve.api.redaction.redact import clean
+from plainserve.failure.causes import RULES
+from plainserve.text.redaction import clean
 
 FAKE_SECRETS = ["v4b1d0e77a2c", "Zq8xK2mPw7Lr", "not-A-real_0ne", "qZxWvKrTpLmN", "ab/C3+dE9fGh=="]
 PAIRS = [

@@ -2,9 +2,9 @@
 
 import pytest
 
-from plainserve_extractor.evidence.diagnosis import Diagnosis
-from plainserve_extractor.evidence.logs import diagnose
-from plainserve_extractor.evidence.signals import SIGNALS
+from plainserve_extractor.diagnosis import Diagnosis
+from plainserve_extractor.diagnosis.logs import diagnose
+from plainserve_extractor.diagnosis.signals import SIGNALS
 from tests.unit.evidence.engine_logs import LOADED, STARTING
 
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from plainserve.api.status import Stage
 from plainserve_agent.download import progress as downloads
-from plainserve_extractor.evidence import probes
-from plainserve_extractor.evidence.stages import LogProgress, advance
+from plainserve_extractor.diagnosis import probes
+from plainserve_extractor.diagnosis.stages import LogProgress, advance
 from tests.support.upstream import upstream
 
 NOW = datetime(2026, 3, 4, 10, 0, 0, tzinfo=UTC)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plainserve_extractor.evidence.diagnosis import Diagnosis
-from plainserve_extractor.evidence.status_text import (
+from plainserve_extractor.diagnosis import Diagnosis
+from plainserve_extractor.diagnosis.status_text import (
     container_config,
     container_start,
     image_pull,

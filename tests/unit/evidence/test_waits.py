@@ -3,16 +3,16 @@
 import msgspec
 import pytest
 
-from plainserve.api.failure import settle
-from plainserve.api.failure.ending import is_disproved
 from plainserve.api.meta import ObjectMeta
 from plainserve.api.reasons import is_wait
+from plainserve.failure.ending import is_disproved
+from plainserve.failure.lifetime import merge_failure
 from plainserve_extractor.classifier import History, classify, startup, with_evidence
 from plainserve_extractor.classifier.classification import to_failure
 from plainserve_extractor.classifier.enrichment import PodEvent, conclude, with_node_news
 from plainserve_extractor.classifier.waiting_rules import Thresholds
-from plainserve_extractor.evidence.diagnosis import Diagnosis
-from plainserve_extractor.evidence.stages import LogProgress, advance
+from plainserve_extractor.diagnosis import Diagnosis
+from plainserve_extractor.diagnosis.stages import LogProgress, advance
 from tests.support.pods import at, condition, container, exited, pod, running, waiting
 
 NO_GPU = "0/3 nodes are available: 3 Insufficient nvidia.com/gpu."
@@ -75,7 +75,7 @@ def test_a_restarted_extractor_does_not_end_the_wait_for_a_node():
     state = unscheduled(NO_GPU)
     shown = after_reading(state, 30, [SCALE_UP]).failure
     unread = msgspec.structs.replace(follow(state, 40).failure, evidence_pending=True)
-    assert settle(shown, unread).message == shown.message
+    assert merge_failure(shown, unread).message == shown.message
 
 
 @pytest.mark.parametrize(

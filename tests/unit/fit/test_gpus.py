@@ -2,8 +2,8 @@
 
 import pytest
 
-from plainserve_cli.fit.gpus import table
-from plainserve_cli.fit.gpus.labels import gpus_for
+from plainserve_cli.commands.fit.gpus import table
+from plainserve_cli.commands.fit.gpus.labels import gpus_for
 
 GIB = 2**30
 H100 = {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3", "nvidia.com/gpu.memory": "81559"}

@@ -3,8 +3,8 @@
 import gguf
 import pytest
 
-from plainserve_cli.fit.sources.files import Folder
-from plainserve_cli.fit.sources.gguf_header import read_keys
+from plainserve_cli.commands.fit.sources.files import Folder
+from plainserve_cli.commands.fit.sources.gguf_header import read_keys
 from tests.support.fitting import answer, error, model, write_gguf
 
 MIB, GIB = 2**20, 2**30

@@ -6,13 +6,13 @@ from dataclasses import asdict
 
 import pytest
 
-from plainserve_cli.fit.estimate.calibration import CALIBRATED, Calibration
-from plainserve_cli.fit.estimate.deployment import Deployment
-from plainserve_cli.fit.estimate.engines import vllm
-from plainserve_cli.fit.estimate.result import Verdict
-from plainserve_cli.fit.gpus.table import find
-from plainserve_cli.fit.model.checkpoint import Checkpoint
-from plainserve_cli.fit.model.config_json import shape_of
+from plainserve_cli.commands.fit.estimate.calibration import CALIBRATED, Calibration
+from plainserve_cli.commands.fit.estimate.deployment import Deployment
+from plainserve_cli.commands.fit.estimate.engines import vllm
+from plainserve_cli.commands.fit.estimate.result import Verdict
+from plainserve_cli.commands.fit.gpus.table import find
+from plainserve_cli.commands.fit.model.checkpoint import Checkpoint
+from plainserve_cli.commands.fit.model.config_json import shape_of
 from tests.support.model_configs import GIB, MODELS
 from tests.support.upstream import upstream
 

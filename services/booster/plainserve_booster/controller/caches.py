@@ -5,10 +5,10 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from plainserve.api import kinds, labels
-from plainserve.api.digest import is_digest
 from plainserve.api.meta import Key, Object
+from plainserve.api.revisions import is_digest
 from plainserve.kube.client import Client
-from plainserve.kube.definitions import Definition, OptionalInformer
+from plainserve.kube.crd_watcher import CrdWatcher, OptionalInformer
 from plainserve.kube.informer import Informer
 from plainserve.kube.store import Store
 from plainserve.service.leadership import Cache
@@ -40,8 +40,8 @@ class Caches:
                 client, kind, namespace=namespace, labels=selector, parent_of=booster_key
             )
 
-        self.definition = Definition(client, kinds.MODEL_BOOSTER)
-        self.pod_groups = Definition(client, kinds.POD_GROUP)
+        self.definition = CrdWatcher(client, kinds.MODEL_BOOSTER)
+        self.pod_groups = CrdWatcher(client, kinds.POD_GROUP)
         self.boosters = Informer(client, kinds.MODEL_BOOSTER, namespace=namespace)
         self.servings = children(kinds.MODEL_SERVING, "")
         self.services = children(kinds.SERVICE)

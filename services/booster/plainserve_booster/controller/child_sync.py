@@ -5,8 +5,6 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from plainserve.api import kinds
-from plainserve.api.checks.violation import InvalidSpecError, Violation, parse_path
-from plainserve.api.failure.causes import Source, rule_for
 from plainserve.api.kinds import ControllerRevision, ModelBooster
 from plainserve.api.meta import (
     Json,
@@ -16,11 +14,13 @@ from plainserve.api.meta import (
     controller_reference,
     utc_now,
 )
-from plainserve.api.text import one_line, sentence
+from plainserve.failure.causes import Source, rule_for
 from plainserve.kube import revisions
+from plainserve.kube.backoff import WriteBackoff
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError
-from plainserve.kube.repeats import RepeatLimiter
+from plainserve.text import one_line, sentence
+from plainserve.validation.violation import InvalidSpecError, Violation, parse_path
 from plainserve_booster.controller.caches import Caches
 from plainserve_booster.controller.template_history import TemplateHistory
 from plainserve_booster.controller.writer import ChildWriter, NameTakenError, Outcome
@@ -49,15 +49,17 @@ class ChildSync:
         self._caches = caches
         self._writer = ChildWriter(client, caches)
         self._history = TemplateHistory(client, caches)
-        self._repeats: RepeatLimiter[str] = RepeatLimiter()
-        self._records: RepeatLimiter[str] = RepeatLimiter()
+        self._repeats: WriteBackoff[str] = WriteBackoff()
+        self._records: WriteBackoff[str] = WriteBackoff()
         self._rejected: dict[str, str] = {}
 
     @property
     def unwritable(self) -> str:
         """Why children cannot be written, or do not stay as they were written."""
         undone = f"The {{}} keeps being changed or deleted. {_UNDONE.hint}"
-        lasting = {k: error or undone.format(k) for k, error in self._repeats.lasting().items()}
+        lasting = {
+            k: error or undone.format(k) for k, error in self._repeats.persistent_errors().items()
+        }
         return one_line(" ".join((lasting | self._rejected).values()))
 
     async def write(self, booster: ModelBooster, *, prune: bool = True) -> float | None:

@@ -4,12 +4,12 @@ import time
 from functools import partial
 
 from plainserve.api import kinds
-from plainserve.api.checks.violation import InvalidSpecError
-from plainserve.api.failure.info import invalid_spec
 from plainserve.api.kinds import ModelBooster, ModelServing
 from plainserve.api.status import FailureInfo
+from plainserve.failure.status import invalid_spec
 from plainserve.kube.backoff import Backoff
 from plainserve.kube.client import Client
+from plainserve.validation.violation import InvalidSpecError
 from plainserve_booster.controller.caches import Caches
 from plainserve_booster.controller.child_sync import ChildSync
 from plainserve_booster.controller.conversions import Conversions

@@ -4,17 +4,16 @@ import time
 from dataclasses import replace
 
 from plainserve.api import kinds, labels
-from plainserve.api.failure.info import invalid_spec
-from plainserve.api.failure.stored import read_stored
 from plainserve.api.kinds import ModelBooster
-from plainserve.api.message import being_deleted
 from plainserve.api.meta import Key, utc_now
 from plainserve.api.reasons import Reason
 from plainserve.api.status import ACTIVE, AVAILABLE, BoosterStatus
-from plainserve.kube import stopping
+from plainserve.failure.message import being_deleted
+from plainserve.failure.status import invalid_spec, read_stored
+from plainserve.kube import controller
 from plainserve.kube.client import Client
-from plainserve.kube.events import EventRecorder
-from plainserve.kube.lull import Lull
+from plainserve.kube.pacing import BurstDetector
+from plainserve.service.events import EventRecorder
 from plainserve_booster import status
 from plainserve_booster.controller.caches import Caches
 from plainserve_booster.controller.conversions import Conversions
@@ -34,7 +33,7 @@ class Reconciler:
         summaries: SummaryStore,
         serving_watch: ServingWatch,
         events: EventRecorder,
-        lull: Lull,
+        bursts: BurstDetector,
         images: Images,
     ) -> None:
         self._client = client
@@ -42,7 +41,7 @@ class Reconciler:
         self._summaries = summaries
         self._serving_watch = serving_watch
         self._events = events
-        self._lull = lull
+        self._bursts = bursts
         self._images = images
         self._conversions = Conversions()
         self._generations: dict[Key, Generation] = {}
@@ -74,10 +73,12 @@ class Reconciler:
             await self._write_status(booster, status.Observed(serving, url=url, deleting=deleting))
 
     async def _write_status(self, booster: ModelBooster, observed: status.Observed) -> None:
-        wanted = self._caches.definition.as_stored(status.summarise(booster, observed, utc_now()))
+        wanted = self._caches.definition.prune_status(
+            status.summarise(booster, observed, utc_now())
+        )
         if wanted != booster.status:
-            self._lull.disturb()
-            await stopping.finish(self._store_status(booster, wanted))
+            self._bursts.record_activity()
+            await controller.finish(self._store_status(booster, wanted))
 
     async def _store_status(self, booster: ModelBooster, wanted: BoosterStatus) -> None:
         before = booster.status

@@ -4,9 +4,10 @@ import contextlib
 
 import msgspec
 
-from plainserve.api import kinds, labels, revision_data
+from plainserve.api import kinds, labels
 from plainserve.api.kinds import ControllerRevision, ModelServing
 from plainserve.api.meta import Object, controller_reference
+from plainserve.api.revisions import encode, without_needed_copies
 from plainserve.api.status import AVAILABLE
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError
@@ -62,7 +63,7 @@ class TemplateHistory:
             "labels": {labels.MODEL_NAME: booster.name, labels.MODEL_UID: booster.uid},
             "ownerReferences": [controller_reference(owner.api_version, owner.name, booster)],
         }
-        manifest = _KIND.manifest(metadata, data=revision_data.encode(kept), revision=1)
+        manifest = _KIND.manifest(metadata, data=encode(kept), revision=1)
         try:
             store.remember_write(await self._client.create(_KIND, manifest))
         except ApiError as error:
@@ -87,7 +88,7 @@ class TemplateHistory:
 
     async def prune(self, booster: Object, in_use: str, serving: ModelServing | None) -> None:
         stored = {revision.name: revision for revision in self._oldest_first(booster)}
-        spare = revision_data.without_needed_copies(stored, [in_use])
+        spare = without_needed_copies(stored, [in_use])
         former = [revision for name, revision in spare.items() if name != in_use]
         if not (serving and _is_rolled_out(serving)):
             former = former[1 : 1 - _MAX_FORMER]

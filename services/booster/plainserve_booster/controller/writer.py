@@ -4,8 +4,8 @@ from enum import Enum, auto
 
 from plainserve.api import kinds, labels
 from plainserve.api.kinds import ModelBooster
-from plainserve.api.message import being_deleted
 from plainserve.api.meta import Json, Object, ObjectWithSpec, utc_now
+from plainserve.failure.message import being_deleted
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError
 from plainserve_booster.controller.caches import Caches, belongs_to

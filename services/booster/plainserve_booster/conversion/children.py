@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from plainserve.api import kinds, labels, scheduling
-from plainserve.api.checks.structure import with_defaults
-from plainserve.api.digest import digest
+from plainserve.api import kinds, labels
 from plainserve.api.meta import Json, Object, ObjectWithSpec, controller_reference
+from plainserve.api.revisions import digest
 from plainserve.api.schema import serving as serving_schema
+from plainserve.validation import scheduling
+from plainserve.validation.structure import with_defaults
 from plainserve_booster.conversion.model import Images, Model
 from plainserve_booster.conversion.naming import fitted
 from plainserve_booster.conversion.pods import pod_template

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from plainserve.api.meta import Json
+from plainserve.engines.engine import Worker
 from plainserve_booster.conversion.model import Model
 from plainserve_booster.conversion.naming import fitted
-from plainserve_booster.engines.engine import Worker
 
 # A quota on requests refuses a pod unless every container has them. An init container's count only
 # where they exceed the engine's.

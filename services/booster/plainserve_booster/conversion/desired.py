@@ -7,10 +7,10 @@ from itertools import islice
 import msgspec
 
 from plainserve.api import labels
-from plainserve.api.checks.violation import Violation
-from plainserve.api.digest import digest
 from plainserve.api.kinds import ControllerRevision, ModelBooster, ModelServing
 from plainserve.api.meta import Object
+from plainserve.api.revisions import digest
+from plainserve.validation.violation import Violation
 from plainserve_booster.conversion import drift, kept
 from plainserve_booster.conversion.children import (
     Children,

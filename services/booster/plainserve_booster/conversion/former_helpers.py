@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from plainserve.api import labels
-from plainserve.api.checks.structure import child_of
-from plainserve.api.helper_image import HelperImage
+from plainserve.api.labels import HelperImage
 from plainserve.api.meta import Json
+from plainserve.validation.structure import child_of
 from plainserve_booster.conversion.kept import (
     MALFORMED,
     KeptTemplates,

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from plainserve.api import labels
-from plainserve.api.failure.quota import never_fits
-from plainserve.api.failure.stored import read_stored
 from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import Json, ObjectWithSpec
 from plainserve.api.reasons import Reason
 from plainserve.api.status import AVAILABLE
+from plainserve.failure.quota import never_fits
+from plainserve.failure.status import read_stored
 
 # The selectors name the ModelServing, so they move with a backend's name.
 _REACH = ("ports", "selector", "workloadPort", "workloadSelector")

@@ -1,12 +1,12 @@
 """The check that restarts a hung engine: the script hang-check.sh, run as a liveness probe."""
 
-from plainserve.api.checks.pod_template import PROBE_HANDLERS
 from plainserve.api.meta import Json
 from plainserve.api.quantity import parse_quantity
+from plainserve.engines.engine import Worker, literal
+from plainserve.validation.pod_template import PROBE_HANDLERS
 from plainserve_agent import scripts
 from plainserve_booster.conversion import containers, overlay
 from plainserve_booster.conversion.model import Model
-from plainserve_booster.engines.engine import Worker, literal
 
 # With the period, a hung engine is gone in about two minutes.
 _DEFAULT_SECONDS = 90

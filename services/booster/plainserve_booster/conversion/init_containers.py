@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from plainserve.api import labels
 from plainserve.api.meta import Json
+from plainserve.engines.engine import Worker, from_pod, literal
 from plainserve_agent import scripts
 from plainserve_booster.conversion import containers
 from plainserve_booster.conversion.model import Images, Model
 from plainserve_booster.conversion.storage import MODELS, REVISION_VARIABLES, revision_of, scheme
-from plainserve_booster.engines.engine import Worker, from_pod, literal
 
 # Their names end like the downloader's, so that their failure is a DownloaderFailed too.
 CACHE_CHECK = "plainserve-check-downloader"

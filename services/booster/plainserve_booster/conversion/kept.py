@@ -14,18 +14,18 @@ from dataclasses import replace
 import msgspec
 
 from plainserve.api import labels
-from plainserve.api.checks import formats
-from plainserve.api.checks.structure import child_of, with_defaults
-from plainserve.api.digest import digest
 from plainserve.api.kinds import ControllerRevision, ModelServing
 from plainserve.api.meta import Json, Object
 from plainserve.api.reasons import Reason
+from plainserve.api.revisions import digest
 from plainserve.api.schema import booster as schema
+from plainserve.engines import ENGINES
+from plainserve.engines.config import EngineConfig, as_switch, as_text
+from plainserve.validation import formats
+from plainserve.validation.structure import child_of, with_defaults
 from plainserve_booster.conversion import naming, v1_pods
 from plainserve_booster.conversion.children import TEMPLATE_FIELDS, Templates, templates_of, uid_in
 from plainserve_booster.conversion.model import BACKEND, DISAGGREGATED, Images, Model, worker_of
-from plainserve_booster.engines import ENGINES
-from plainserve_booster.engines.config import EngineConfig, as_switch, as_text
 
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 """What a stored spec may raise, since anyone who may edit a ControllerRevision may have made it."""

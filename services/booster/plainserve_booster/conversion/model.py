@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from plainserve.api.checks.violation import Path
 from plainserve.api.meta import Json
+from plainserve.engines import ENGINES
+from plainserve.engines.config import EngineConfig
+from plainserve.engines.engine import Engine, Worker
+from plainserve.validation.violation import Path
 from plainserve_booster.conversion.images import Images as Images
 from plainserve_booster.conversion.storage import Storage, storage_of
-from plainserve_booster.engines import ENGINES
-from plainserve_booster.engines.config import EngineConfig
-from plainserve_booster.engines.engine import Engine, Worker
 
 BACKEND: Path = ("spec", "backend")
 DISAGGREGATED = "vLLMDisaggregated"

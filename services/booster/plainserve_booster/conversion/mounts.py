@@ -9,9 +9,9 @@ import posixpath
 import re
 
 from plainserve.api.meta import Json
+from plainserve.engines.engine import Worker
 from plainserve_booster.conversion import containers, init_containers
 from plainserve_booster.conversion.model import Images, Model
-from plainserve_booster.engines.engine import Worker
 
 _MODEL_FOLDER = re.compile("[0-9a-f]{32}")
 

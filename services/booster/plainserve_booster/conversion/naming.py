@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Collection, Sequence
 
 from plainserve.api import names
-from plainserve.api.checks import rollout
 from plainserve.api.meta import Json
-from plainserve_booster.engines.engine import Worker
+from plainserve.engines.engine import Worker
+from plainserve.validation import rollout
 
 # Leaves the pods' names room for any counts, so that a model with a cut name can always scale.
 _CUT_SERVING_LENGTH = 40

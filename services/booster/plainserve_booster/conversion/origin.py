@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from plainserve.api import labels
-from plainserve.api.checks.pod_template import CONTAINER_LISTS
-from plainserve.api.checks.structure import child_of
-from plainserve.api.checks.violation import Path, Violation, format_path
 from plainserve.api.meta import Json
+from plainserve.engines.engine import Worker
+from plainserve.validation.pod_template import CONTAINER_LISTS
+from plainserve.validation.structure import child_of
+from plainserve.validation.violation import Path, Violation, format_path
 from plainserve_booster.conversion import pods
 from plainserve_booster.conversion.children import TEMPLATE_FIELDS
 from plainserve_booster.conversion.containers import engine_name
 from plainserve_booster.conversion.model import BACKEND, Images, Model
 from plainserve_booster.conversion.overlay import MERGE_KEYS
-from plainserve_booster.engines.engine import Worker
 
 _PASSED_ON = ("replicas", "schedulerName", "rolloutStrategy", "disruptionBudget", "restartedAt")
 _ROLE_FIELDS = {"replicas": "replicas", "workerReplicas": "pods"}

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from plainserve.api.checks.pod_template import CONTAINER_LISTS, PROBE_HANDLERS, PROBES
 from plainserve.api.meta import Json
+from plainserve.validation.pod_template import CONTAINER_LISTS, PROBE_HANDLERS, PROBES
 
 # Lists whose items are matched by a field. Any other list is replaced.
 MERGE_KEYS = {

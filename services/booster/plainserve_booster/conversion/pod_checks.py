@@ -5,17 +5,17 @@ from collections.abc import Iterator
 
 import msgspec
 
-from plainserve.api.checks import pod_template, structure
-from plainserve.api.checks.violation import Path, Violation
 from plainserve.api.meta import Json, Object
+from plainserve.engines.checks import check_devices
+from plainserve.engines.engine import Worker
+from plainserve.validation import pod_template, structure
+from plainserve.validation.violation import Path, Violation
 from plainserve_booster.conversion.children import TEMPLATE_FIELDS, children_of
 from plainserve_booster.conversion.containers import engine_name
 from plainserve_booster.conversion.model import BACKEND, Images, Model
 from plainserve_booster.conversion.origin import trace
 from plainserve_booster.conversion.overlay import MERGE_KEYS
 from plainserve_booster.conversion.unheeded import check_labels
-from plainserve_booster.engines.checks import check_devices
-from plainserve_booster.engines.engine import Worker
 
 # Tracing one violation searches the whole podTemplate.
 _MAX_TRACED_PER_POD = 200

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from plainserve.api import labels as keys
 from plainserve.api.meta import Json
 from plainserve.api.quantity import parse_quantity
+from plainserve.engines.config import for_kubelet
+from plainserve.engines.engine import LOAD_SECONDS, Launch, Worker, from_pod
 from plainserve_agent import scripts
 from plainserve_booster.conversion import (
     containers,
@@ -16,8 +18,6 @@ from plainserve_booster.conversion import (
 )
 from plainserve_booster.conversion.containers import engine_name, given
 from plainserve_booster.conversion.model import Images, Model
-from plainserve_booster.engines.config import for_kubelet
-from plainserve_booster.engines.engine import LOAD_SECONDS, Launch, Worker, from_pod
 
 SHARED_MEMORY = "/dev/shm"
 

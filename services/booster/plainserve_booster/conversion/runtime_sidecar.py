@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from plainserve.api.meta import Json
+from plainserve.engines.engine import Worker, literal
 from plainserve_booster.conversion import containers
 from plainserve_booster.conversion.model import Model
-from plainserve_booster.engines.engine import Worker, literal
 
 NAME = "runtime"
 DEFAULT_PORT = "8100"

@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from plainserve.api.meta import Json
-from plainserve_booster.engines.config import EngineConfig
+from plainserve.engines.config import EngineConfig
 
 # Below it, the engine finds a downloaded model under the model's own name.
 MODELS = "/plainserve-model"

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from plainserve.api.checks.violation import Violation, quoted
 from plainserve.api.meta import Json
+from plainserve.engines.engine import Worker
+from plainserve.validation.violation import Violation, quoted
 from plainserve_booster.conversion import containers, init_containers, runtime_sidecar
 from plainserve_booster.conversion.model import BACKEND, Images, Model
-from plainserve_booster.engines.engine import Worker
 
 # The booster reads these for the probes and the Service, also where the engine does not get them.
 _FOR_THE_POD = ("port", "ssl-certfile", "ssl-cert-file", "api-prefix", "api-key", "revision")

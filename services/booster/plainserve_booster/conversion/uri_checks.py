@@ -3,9 +3,10 @@
 import posixpath
 from collections.abc import Iterator
 
-from plainserve.api.checks import formats
-from plainserve.api.checks.violation import Violation, quoted
 from plainserve.api.meta import Json
+from plainserve.engines.config import EngineConfig
+from plainserve.validation import formats
+from plainserve.validation.violation import Violation, quoted
 from plainserve_booster.conversion.model import BACKEND
 from plainserve_booster.conversion.pods import SHARED_MEMORY
 from plainserve_booster.conversion.storage import (
@@ -15,7 +16,6 @@ from plainserve_booster.conversion.storage import (
     revision_in,
     scheme,
 )
-from plainserve_booster.engines.config import EngineConfig
 
 _PVC = "pvc://"
 

@@ -10,13 +10,13 @@ from dataclasses import replace
 
 from plainserve.api.meta import Json
 from plainserve.api.quantity import parse_quantity
+from plainserve.engines.config import EngineConfig, as_text
+from plainserve.engines.engine import Worker, from_pod, literal
+from plainserve.engines.vllm import kv_transfer
+from plainserve.engines.vllm.flags import flags
 from plainserve_booster.conversion import overlay
 from plainserve_booster.conversion.model import Images, Model
 from plainserve_booster.conversion.storage import cache_volume, folder_of
-from plainserve_booster.engines.config import EngineConfig, as_text
-from plainserve_booster.engines.engine import Worker, from_pod, literal
-from plainserve_booster.engines.vllm import kv_transfer
-from plainserve_booster.engines.vllm.flags import flags
 
 BACKEND_TYPES = ("vLLM", "vLLMDisaggregated")
 

@@ -5,13 +5,15 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from plainserve.api import names
-from plainserve.api.checks import formats, rollout, structure
-from plainserve.api.checks.environment import check_env, check_env_from
-from plainserve.api.checks.placement import check_affinity, check_tolerations
-from plainserve.api.checks.resources import check_resources
-from plainserve.api.checks.violation import InvalidSpecError, Path, Violation, quoted
 from plainserve.api.meta import Json, Object
 from plainserve.api.schema import booster as schema
+from plainserve.engines import ENGINES, checks
+from plainserve.engines.config import EngineConfig
+from plainserve.engines.engine import Engine, Worker
+from plainserve.validation import formats, rollout, structure
+from plainserve.validation.containers import check_env, check_env_from, check_resources
+from plainserve.validation.pod_template import check_affinity, check_tolerations
+from plainserve.validation.violation import InvalidSpecError, Path, Violation, quoted
 from plainserve_booster.conversion import naming, pod_checks, runtime_sidecar, unheeded
 from plainserve_booster.conversion.model import (
     BACKEND,
@@ -22,9 +24,6 @@ from plainserve_booster.conversion.model import (
     worker_of,
 )
 from plainserve_booster.conversion.uri_checks import check_uris
-from plainserve_booster.engines import ENGINES, checks
-from plainserve_booster.engines.config import EngineConfig
-from plainserve_booster.engines.engine import Engine, Worker
 
 _NAME: Path = ("metadata", "name")
 _WORKERS: Path = (*BACKEND, "workers")

@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator, Callable, Hashable, Iterator
 
 import grpc
 
-from plainserve.api import kinds, wire
+from plainserve.api import kinds
 from plainserve.api.kinds import ModelBooster
 from plainserve.api.meta import Key, version_number
 from plainserve.api.status import ACTIVE
-from plainserve.service import queries
+from plainserve.service import proto_conversion, queries
 from plainserve.service.metrics import STREAM_CONNECTED
 from plainserve.service.streams import ACCEPTED
 from plainserve.v1 import booster_pb2 as pb
@@ -23,7 +23,7 @@ NAME = pb.DESCRIPTOR.services_by_name["BoosterService"].full_name
 
 def _status(booster: ModelBooster) -> status_pb2.Status:
     stored = booster.status
-    return wire.status_to_proto(
+    return proto_conversion.status_to_proto(
         kinds.MODEL_BOOSTER.name, booster, stored, ready=stored.holds(ACTIVE)
     )
 
@@ -78,7 +78,7 @@ class Booster(booster_pb2_grpc.BoosterServiceServicer):
             message.status.uid,
             version_number(message.resource_version),
             message.write_pending,
-            wire.status_from_proto(message.status),
+            proto_conversion.status_from_proto(message.status),
             stream,
         )
         if self._summaries.offer(serving, summary, time.monotonic()):

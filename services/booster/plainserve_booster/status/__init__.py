@@ -6,11 +6,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from plainserve.api import reasons
-from plainserve.api.failure import history
-from plainserve.api.failure.info import dated
-from plainserve.api.failure.stored import read_stored
 from plainserve.api.kinds import ModelBooster
-from plainserve.api.message import with_second
 from plainserve.api.meta import whole_seconds
 from plainserve.api.reasons import Reason
 from plainserve.api.status import (
@@ -30,7 +26,10 @@ from plainserve.api.status import (
     Transition,
     set_conditions,
 )
-from plainserve.api.text import one_line
+from plainserve.failure import status
+from plainserve.failure.message import with_second
+from plainserve.failure.status import dated, read_stored
+from plainserve.text import one_line
 
 _OWN_REASONS = (Reason.INVALID_SPEC, reasons.MODEL_ABNORMAL)
 _UNKNOWN = "Unknown"
@@ -125,13 +124,13 @@ def _conditions(
 
 def _recent_failures(
     stored: Status, serving: Status | None, standing: set[str], now: datetime
-) -> history.History:
+) -> status.History:
     own, shown = stored.recent_failures, stored.failure
     if shown and shown.reason in _OWN_REASONS and shown.reason not in standing:
-        own = history.with_shown_ended(own, shown, now)
+        own = status.with_shown_ended(own, shown, now)
     # The child's invalid specs are ours too, in the fields that the user wrote.
     childs = serving.recent_failures if serving else ()
-    return history.merged(own, tuple(e for e in childs if e.reason not in _OWN_REASONS))
+    return status.merged(own, tuple(e for e in childs if e.reason not in _OWN_REASONS))
 
 
 def _blames_former_spec(booster: ModelBooster) -> bool:

@@ -10,12 +10,11 @@ from datetime import datetime
 
 import msgspec
 
-from plainserve.api.failure import EvidenceSource, Failure, settle
-from plainserve.api.failure.ending import outlasts
-from plainserve.api.failure.identity import fault_of
-from plainserve.api.pod import Pod
-from plainserve.api.progress import served_in_this_run
+from plainserve.api.pod import Pod, served_in_this_run
 from plainserve.api.reasons import NODE_COMING, Reason
+from plainserve.failure import EvidenceSource, Failure
+from plainserve.failure.ending import outlasts
+from plainserve.failure.lifetime import fault_of, merge_failure
 from plainserve_extractor.classifier import pod_rules
 from plainserve_extractor.classifier.classification import Classification, to_failure
 from plainserve_extractor.classifier.container_rules import container_failure
@@ -65,7 +64,7 @@ def classify(history: History | None, pod: Pod, now: datetime, thresholds: Thres
     if old and outlasts(old, pod, shown.reason if shown else None):
         kept = msgspec.structs.replace(old, resource_version=pod.metadata.resource_version)
         return replace(history, failure=kept, recheck_at=recheck_at)
-    failure = settle(old, to_failure(shown, pod, now)) if shown else None
+    failure = merge_failure(old, to_failure(shown, pod, now)) if shown else None
     return replace(history, failure=failure, classification=classification, recheck_at=recheck_at)
 
 
@@ -126,4 +125,4 @@ def with_evidence(
         last_exit_time=old.last_exit_time,
         raw_reason=old.raw_reason,
     )
-    return replace(history, failure=settle(old, better))
+    return replace(history, failure=merge_failure(old, better))

@@ -3,15 +3,14 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from plainserve.api import message
-from plainserve.api.failure import EvidenceSource, Failure
-from plainserve.api.failure.identity import Fault
+from plainserve.adapters.membership import membership
 from plainserve.api.pod import ContainerStatus, Pod
 from plainserve.api.reasons import Reason
-from plainserve.api.redaction.redact import clean
+from plainserve.failure import EvidenceSource, Failure, message
+from plainserve.failure.lifetime import Fault
+from plainserve.text.redaction import clean
 from plainserve_extractor.classifier import mesh
-from plainserve_extractor.classifier.workloads import membership
-from plainserve_extractor.evidence.diagnosis import Diagnosis
+from plainserve_extractor.diagnosis import Diagnosis
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,12 @@ from dataclasses import replace
 
 import msgspec
 
-from plainserve.api.failure.causes import HINTS, Source, rule_for
 from plainserve.api.meta import EPOCH
 from plainserve.api.pod import ContainerStatus, Pod, Terminated
 from plainserve.api.reasons import Reason
+from plainserve.failure.causes import HINTS, Source, rule_for
 from plainserve_extractor.classifier.classification import Classification
-from plainserve_extractor.evidence import logs, signals, status_text
-from plainserve_extractor.evidence.diagnosis import Diagnosis
+from plainserve_extractor.diagnosis import Diagnosis, logs, signals, status_text
 
 _IMAGE_ERRORS = frozenset(
     {

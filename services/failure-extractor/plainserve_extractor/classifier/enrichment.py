@@ -5,18 +5,17 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from plainserve.api import labels
-from plainserve.api.failure import EvidenceSource
-from plainserve.api.failure.causes import Source, rule_for
-from plainserve.api.failure.lifetime import GANG_WAITS
 from plainserve.api.meta import EPOCH, Object, Record
 from plainserve.api.pod import Pod
 from plainserve.api.reasons import Reason
+from plainserve.failure import EvidenceSource
+from plainserve.failure.causes import Source, rule_for
+from plainserve.failure.lifetime import GANG_WAITS
 from plainserve_extractor.classifier import pod_rules
 from plainserve_extractor.classifier.classification import Classification
 from plainserve_extractor.classifier.container_rules import HUNG
-from plainserve_extractor.evidence import logs, probes, signals, status_text
-from plainserve_extractor.evidence.diagnosis import Diagnosis
-from plainserve_extractor.evidence.logs import KILLED_WHILE_LOADING
+from plainserve_extractor.diagnosis import Diagnosis, logs, probes, signals, status_text
+from plainserve_extractor.diagnosis.logs import KILLED_WHILE_LOADING
 
 _EXPLAINED_BY_LOG = (Reason.CRASHED, Reason.DOWNLOADER_FAILED, Reason.INIT_FAILED)
 _EXPLAINED_BY_EVENTS = (

@@ -1,8 +1,8 @@
 """Recognises an init container whose traffic Istio sends to a proxy that has not started yet."""
 
-from plainserve.api.failure.causes import Source, rule_for
 from plainserve.api.pod import Pod
-from plainserve_extractor.evidence.diagnosis import Diagnosis
+from plainserve.failure.causes import Source, rule_for
+from plainserve_extractor.diagnosis import Diagnosis
 
 _CUT_OFF = rule_for("MeshProxyNotStarted", Source.FIELDS)
 _CANNOT_CONNECT = ("HubUnreachable", "PeerUnreachable", "ProxyFailed")

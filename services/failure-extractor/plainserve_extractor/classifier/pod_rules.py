@@ -4,15 +4,13 @@ import re
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from plainserve.api.failure.causes import HINTS, Source, rule_for
-from plainserve.api.failure.lifetime import GANG_WAITS
-from plainserve.api.pod import Pod
-from plainserve.api.progress import has_lost_node
+from plainserve.api.pod import Pod, has_lost_node
 from plainserve.api.reasons import NODE_COMING, Reason
-from plainserve.api.redaction.redact import clean
+from plainserve.failure.causes import HINTS, Source, rule_for
+from plainserve.failure.lifetime import GANG_WAITS
+from plainserve.text.redaction import clean
 from plainserve_extractor.classifier.classification import Classification
-from plainserve_extractor.evidence import status_text
-from plainserve_extractor.evidence.diagnosis import Diagnosis
+from plainserve_extractor.diagnosis import Diagnosis, status_text
 
 # Any other reason of DisruptionTarget is an eviction.
 _DISRUPTIONS = {

@@ -5,22 +5,21 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
-from plainserve.api.failure import EvidenceSource
-from plainserve.api.failure.ending import CERTAIN_OBSTACLES
 from plainserve.api.meta import whole_seconds
 from plainserve.api.pod import ContainerStatus, Pod
 from plainserve.api.reasons import DISRUPTIONS
-from plainserve.api.redaction.redact import clean
 from plainserve.api.status import Progress, Stage
-from plainserve.api.text import sentence
+from plainserve.failure import EvidenceSource
+from plainserve.failure.ending import CERTAIN_OBSTACLES
+from plainserve.text import sentence
+from plainserve.text.redaction import clean
 from plainserve_extractor.classifier import History
 from plainserve_extractor.classifier.classification import Classification
 from plainserve_extractor.classifier.container_rules import is_downloader
 from plainserve_extractor.classifier.enrichment import PodEvent
 from plainserve_extractor.classifier.waiting_rules import Thresholds, last_step_at, overdue
-from plainserve_extractor.evidence import probes, status_text
-from plainserve_extractor.evidence.diagnosis import Diagnosis
-from plainserve_extractor.evidence.stages import LogProgress
+from plainserve_extractor.diagnosis import Diagnosis, probes, status_text
+from plainserve_extractor.diagnosis.stages import LogProgress
 
 _BEING_CREATED = ("ContainerCreating", "PodInitializing")
 # Our downloader prints a line every three seconds.

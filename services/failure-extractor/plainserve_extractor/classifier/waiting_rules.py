@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from plainserve.api.failure.causes import HINTS, Source, rule_for
 from plainserve.api.pod import ContainerStatus, Pod, PodResourceClaim
 from plainserve.api.reasons import Reason
-from plainserve.api.redaction.redact import clean
+from plainserve.failure.causes import HINTS, Source, rule_for
+from plainserve.text.redaction import clean
 from plainserve_extractor.classifier import mesh
 from plainserve_extractor.classifier.classification import Classification
-from plainserve_extractor.evidence.diagnosis import Diagnosis
+from plainserve_extractor.diagnosis import Diagnosis
 
 # Long enough for a mesh that lets the peers through in some way that the pod does not show.
 _PEERS_MEET = timedelta(minutes=1)

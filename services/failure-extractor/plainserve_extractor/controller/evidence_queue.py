@@ -6,13 +6,12 @@ from collections.abc import Callable
 
 from prometheus_client import Gauge
 
+from plainserve.adapters.membership import membership
 from plainserve.api.meta import Key
 from plainserve.api.pod import Pod
 from plainserve.kube.client import Client
-from plainserve.kube.lull import Lull
-from plainserve.kube.paced_queue import PacedQueue, Urgency
+from plainserve.kube.pacing import BurstDetector, PacedQueue, Urgency
 from plainserve_extractor.classifier.classification import Classification
-from plainserve_extractor.classifier.workloads import membership
 from plainserve_extractor.controller.evidence_reader import EvidenceRequest, read_evidence
 
 WAITING = Gauge("plainserve_evidence_waiting", "Failures whose log or Events wait to be read.")
@@ -34,8 +33,8 @@ class EvidenceQueue:
     ) -> None:
         self._client = client
         self._on_result = on_result
-        self._lull = Lull()
-        self._workloads: PacedQueue[Key] = PacedQueue(self._lull)
+        self._bursts = BurstDetector()
+        self._workloads: PacedQueue[Key] = PacedQueue(self._bursts)
         self._requests: dict[Key, dict[str, EvidenceRequest]] = {}
         WAITING.set_function(lambda: sum(map(len, self._requests.values())))
 
@@ -44,7 +43,7 @@ class EvidenceQueue:
         self._requests.setdefault(workload, {})[request.pod.uid] = request
         self._workloads.add(workload, _urgency(request))
         if is_news:
-            self._lull.disturb()
+            self._bursts.record_activity()
 
     def drop(self, pod: Pod) -> None:
         self._requests.get(_workload(pod), {}).pop(pod.uid, None)

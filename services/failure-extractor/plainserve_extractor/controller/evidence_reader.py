@@ -12,19 +12,18 @@ from plainserve.api import kinds
 from plainserve.api.meta import utc_now
 from plainserve.api.pod import ContainerStatus, Pod, Terminated
 from plainserve.api.reasons import Reason
-from plainserve.api.redaction.redact import clean
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError, KubeError
+from plainserve.text.redaction import clean
 from plainserve_extractor.classifier import History, enrichment, startup
 from plainserve_extractor.classifier.classification import Classification
 from plainserve_extractor.classifier.container_rules import may_have_served
 from plainserve_extractor.classifier.enrichment import PodEvent
 from plainserve_extractor.controller.event_reader import list_events
 from plainserve_extractor.controller.progress_reader import read_progress
-from plainserve_extractor.evidence import logs, stages
-from plainserve_extractor.evidence.diagnosis import Diagnosis
-from plainserve_extractor.evidence.log_run import of_run
-from plainserve_extractor.evidence.log_tail import LogTail
+from plainserve_extractor.diagnosis import Diagnosis, logs, stages
+from plainserve_extractor.diagnosis.log_run import of_run
+from plainserve_extractor.diagnosis.log_tail import LogTail
 
 READS = Counter("plainserve_evidence_reads", "Reads of logs and Events.", ["source", "result"])
 

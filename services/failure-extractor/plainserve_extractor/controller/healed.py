@@ -2,9 +2,9 @@
 
 from msgspec import structs
 
-from plainserve.api.failure import Failure
 from plainserve.api.meta import utc_now
 from plainserve.api.pod import Pod
+from plainserve.failure import Failure
 from plainserve_extractor.classifier import enrichment
 from plainserve_extractor.classifier.classification import Classification, to_failure
 from plainserve_extractor.classifier.container_rules import healed_crash

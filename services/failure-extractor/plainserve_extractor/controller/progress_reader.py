@@ -14,8 +14,8 @@ from plainserve.kube.errors import KubeError
 from plainserve_extractor.classifier import startup
 from plainserve_extractor.classifier.startup import Readings, Step
 from plainserve_extractor.controller.event_reader import list_events
-from plainserve_extractor.evidence import stages
-from plainserve_extractor.evidence.stages import LogProgress
+from plainserve_extractor.diagnosis import stages
+from plainserve_extractor.diagnosis.stages import LogProgress
 
 READS = Counter(
     "plainserve_progress_reads", "Reads of starting pods' logs and Events.", ["source", "result"]

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 
 from prometheus_client import Gauge
 
+from plainserve.adapters.membership import membership
 from plainserve.api.meta import utc_now
 from plainserve.api.pod import Pod
-from plainserve.api.startup import PodProgress, hides_progress, is_shown_beside_failure
 from plainserve.api.status import Progress
+from plainserve.failure.startup import PodProgress, hides_progress, is_shown_beside_failure
 from plainserve.kube.client import Client
-from plainserve.kube.lull import Lull
+from plainserve.kube.pacing import BurstDetector
 from plainserve_extractor.classifier import History, startup
 from plainserve_extractor.classifier.classification import Classification
 from plainserve_extractor.classifier.startup import Readings, Step
-from plainserve_extractor.classifier.workloads import membership
 from plainserve_extractor.controller.progress_reader import read_progress
 from plainserve_extractor.controller.stage_timer import StageTimer
 from plainserve_extractor.controller.updates import Updates
@@ -56,7 +56,7 @@ class ProgressTracker:
     ) -> None:
         """After each read, `on_read` is told what keeps the pod from ever starting, if anything."""
         self._feed, self._reader, self._on_read = feed, reader, on_read
-        self._lull = Lull()
+        self._bursts = BurstDetector()
         self._starts: dict[str, _Start] = {}
         self._new: asyncio.Queue[tuple[float, _Start, bool]] = asyncio.Queue()
         self._to_read: asyncio.Queue[tuple[float, _Start]] = asyncio.Queue()
@@ -70,7 +70,7 @@ class ProgressTracker:
         return dict(collections.Counter(stages))
 
     def on_pod(self, pod: Pod, history: History, *, is_first_sight: bool) -> None:
-        self._lull.disturb()
+        self._bursts.record_activity()
         start, step = self._starts.get(pod.uid), startup.step_of(pod, history)
         if step is None:
             if start and pod.ready:
@@ -82,7 +82,7 @@ class ProgressTracker:
                 pod, step, start.timer if start else StageTimer()
             )
             start.timer.note(_progress(start))
-            self._new.put_nowait((self._lull.clock(), start, is_first_sight))
+            self._new.put_nowait((self._bursts.clock(), start, is_first_sight))
         start.pod = pod
         start.has_failed = history.failure is not None and hides_progress(history.failure)
 
@@ -114,8 +114,8 @@ class ProgressTracker:
     async def _is_still_on(self, start: _Start, due: float) -> bool:
         """Waits until `due` and then for a pause, unless the pod has left this step."""
         if self._is_current(start):
-            await asyncio.sleep(max(due - self._lull.clock(), 0))
-            await self._lull.wait(due, trickle=False)
+            await asyncio.sleep(max(due - self._bursts.clock(), 0))
+            await self._bursts.wait(due, trickle=False)
         return self._is_current(start)
 
     async def _read(self, client: Client, start: _Start) -> None:
@@ -126,7 +126,7 @@ class ProgressTracker:
                 self._on_read(start.pod, startup.obstacle_of(start.pod, start.step, start.readings))
         except Exception:  # one odd log must not stop the others from being read
             log.exception("cannot read progress", extra={"pod": "/".join(start.pod.key)})
-        self._to_read.put_nowait((self._lull.clock() + _REREAD_SECONDS, start))
+        self._to_read.put_nowait((self._bursts.clock() + _REREAD_SECONDS, start))
 
     def _is_current(self, start: _Start) -> bool:
         return self._starts.get(start.pod.uid) is start

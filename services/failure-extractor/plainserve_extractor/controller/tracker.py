@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from prometheus_client import Counter
 
 from plainserve.api import labels
-from plainserve.api.failure import Failure
-from plainserve.api.failure.identity import fault_of
 from plainserve.api.meta import utc_now
 from plainserve.api.pod import Pod
 from plainserve.api.reasons import is_wait
+from plainserve.failure import Failure
+from plainserve.failure.lifetime import fault_of
 from plainserve.kube.client import Client
-from plainserve.service.feed import Feed
+from plainserve.service.broadcaster import Broadcaster
 from plainserve.v1 import extractor_pb2
 from plainserve_extractor.classifier import History, classify, enrichment, with_evidence
 from plainserve_extractor.classifier.classification import Classification
@@ -51,7 +51,7 @@ class Tracker:
 
     def __init__(self, thresholds: Thresholds, reader: Client | None) -> None:
         """Without a `reader`, the Pod's own evidence is all there is."""
-        self.feed: Updates = Feed()
+        self.feed: Updates = Broadcaster()
         self.evidence_queue = EvidenceQueue(reader, self._on_evidence) if reader else None
         self.progress = ProgressTracker(self.feed, reader, self._on_progress)
         self._healed = HealedCrashes(self.feed, self.evidence_queue)

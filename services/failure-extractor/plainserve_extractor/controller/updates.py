@@ -2,9 +2,9 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
-from plainserve.api.failure import Failure
-from plainserve.api.startup import PodProgress
-from plainserve.service.feed import Feed
+from plainserve.failure import Failure
+from plainserve.failure.startup import PodProgress
+from plainserve.service.broadcaster import Broadcaster
 from plainserve.v1 import extractor_pb2
 
 
@@ -22,5 +22,5 @@ class Healed(NamedTuple):
 
 
 Update: TypeAlias = Change | Healed | PodProgress
-Updates: TypeAlias = Feed[tuple[Literal["failure", "healed", "progress"], str], Update]
+Updates: TypeAlias = Broadcaster[tuple[Literal["failure", "healed", "progress"], str], Update]
 """By the topic and the pod's UID."""

@@ -6,10 +6,9 @@ from collections.abc import AsyncIterator, Sequence
 
 import grpc
 
-from plainserve.api import wire
-from plainserve.api.startup import PodProgress
-from plainserve.service import queries
-from plainserve.service.feed import Chunk, TooSlowError
+from plainserve.failure.startup import PodProgress
+from plainserve.service import proto_conversion, queries
+from plainserve.service.broadcaster import Chunk, TooSlowError
 from plainserve.service.metrics import STREAM_CONNECTED
 from plainserve.v1 import extractor_pb2 as pb
 from plainserve.v1 import extractor_pb2_grpc
@@ -50,7 +49,7 @@ class FailureExtractor(extractor_pb2_grpc.FailureExtractorServiceServicer):
             request, context, self._tracker.failures(), lambda f: (f.namespace, f.pod)
         )
         return pb.ListFailuresResponse(
-            failures=map(wire.failure_to_proto, failures), next_page_token=token
+            failures=map(proto_conversion.failure_to_proto, failures), next_page_token=token
         )
 
     async def ListProgress(
@@ -61,7 +60,7 @@ class FailureExtractor(extractor_pb2_grpc.FailureExtractorServiceServicer):
             request, context, self._tracker.progress.pods(), lambda p: (p.namespace, p.pod)
         )
         return pb.ListProgressResponse(
-            pods=map(wire.progress_to_proto, pods), next_page_token=token
+            pods=map(proto_conversion.progress_to_proto, pods), next_page_token=token
         )
 
 
@@ -74,9 +73,11 @@ def _response(request: pb.WatchFailuresRequest, chunk: Chunk[Update]) -> pb.Watc
             continue
         match update:
             case Change(state, failure):
-                response.changes.add(state=state, failure=wire.failure_to_proto(failure))
+                response.changes.add(
+                    state=state, failure=proto_conversion.failure_to_proto(failure)
+                )
             case Healed(failure) if request.include_healed:
-                response.healed.append(wire.failure_to_proto(failure))
+                response.healed.append(proto_conversion.failure_to_proto(failure))
             case PodProgress() if request.include_progress:
-                response.progress.append(wire.progress_to_proto(update))
+                response.progress.append(proto_conversion.progress_to_proto(update))
     return response

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from fractions import Fraction
 
-from plainserve.api.failure import Failure
 from plainserve.api.names import Slot
 from plainserve.api.reasons import Reason
+from plainserve.failure import Failure
 from plainserve.kube.backoff import Backoff
 from plainserve.kube.errors import ApiError
 from plainserve_serving.planner.layout import Layout

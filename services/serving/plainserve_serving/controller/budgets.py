@@ -12,11 +12,11 @@ import msgspec
 
 from plainserve.api import kinds, labels
 from plainserve.api.meta import Json, Key, Object, ObjectWithSpec, OwnerReference, utc_now
+from plainserve.kube.backoff import WriteBackoff
 from plainserve.kube.client import Client
 from plainserve.kube.controller import Controller
-from plainserve.kube.events import EventRecorder
 from plainserve.kube.informer import Informer
-from plainserve.kube.repeats import RepeatLimiter
+from plainserve.service.events import EventRecorder
 from plainserve_serving.controller.budget_owner import BudgetOwner
 from plainserve_serving.controller.caches import Caches
 from plainserve_serving.planner import budget, write_offs
@@ -44,7 +44,7 @@ class _Model:
     """As of the last write."""
     stored_as: object = None
     """What the API server and its webhooks made of that write."""
-    repeats: RepeatLimiter[None] = field(default_factory=RepeatLimiter)
+    repeats: WriteBackoff[None] = field(default_factory=WriteBackoff)
 
 
 def _users_namespace(stored: Object) -> Key | None:
@@ -139,7 +139,7 @@ class BudgetKeeper:
             return None
         now = utc_now()
         if wanted != model.wanted:
-            model.wanted, model.stored_as, model.repeats = wanted, None, RepeatLimiter()
+            model.wanted, model.stored_as, model.repeats = wanted, None, WriteBackoff()
         model.repeats.forget_settled(now)
         # The same write again means that something has undone it.
         if not model.repeats.allows(None, now):

@@ -7,7 +7,7 @@ from plainserve.api.meta import Key, Object
 from plainserve.api.pod import Pod
 from plainserve.kube.client import Client
 from plainserve.kube.controller import Controller
-from plainserve.kube.definitions import Definition, OptionalInformer
+from plainserve.kube.crd_watcher import CrdWatcher, OptionalInformer
 from plainserve.kube.informer import Informer
 from plainserve.kube.store import Store
 from plainserve.service.leadership import Cache
@@ -41,7 +41,7 @@ class Caches:
                 parent_of=_serving_key,
             )
 
-        self.definition = Definition(client, kinds.MODEL_SERVING)
+        self.definition = CrdWatcher(client, kinds.MODEL_SERVING)
         self.servings = Informer(client, kinds.MODEL_SERVING, namespace=namespace)
         self.pods = children(kinds.POD)
         self.services = children(kinds.SERVICE)

@@ -6,9 +6,9 @@ from functools import partial
 from typing import TypeAlias
 
 from plainserve.api import kinds, labels, names
-from plainserve.api.failure import Failure
 from plainserve.api.meta import Json, Object, utc_now
 from plainserve.api.names import Slot
+from plainserve.failure import Failure
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError, KubeError
 from plainserve.kube.offload import Compute

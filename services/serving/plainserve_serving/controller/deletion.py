@@ -2,11 +2,12 @@
 
 import msgspec
 
-from plainserve.api import kinds, revision_data
+from plainserve.api import kinds
 from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import utc_now
+from plainserve.api.revisions import is_canonical
+from plainserve.kube.backoff import WriteBackoff
 from plainserve.kube.client import Client
-from plainserve.kube.repeats import RepeatLimiter
 from plainserve_serving.controller.caches import Caches
 from plainserve_serving.controller.executor import Executor
 from plainserve_serving.controller.status_writer import StatusWriter
@@ -42,8 +43,8 @@ async def _release_first_revisions(client: Client, caches: Caches, serving: Mode
     """The garbage collector cannot patch the ControllerRevisions that the first release stored."""
     changes = []
     for revision in caches.revisions.store.children(serving.key):
-        if revision.is_controlled_by(serving.uid) and not revision_data.is_canonical(revision.data):
+        if revision.is_controlled_by(serving.uid) and not is_canonical(revision.data):
             others = [o for o in revision.metadata.owner_references if o.uid != serving.uid]
             patch = {"metadata": {"ownerReferences": msgspec.to_builtins(others)}}
             changes.append(Change(kinds.CONTROLLER_REVISION, revision, patch))
-    await Executor(client, caches, RepeatLimiter()).change(changes)
+    await Executor(client, caches, WriteBackoff()).change(changes)

@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from plainserve.api import kinds, labels
-from plainserve.api.checks.violation import Violation
-from plainserve.api.failure import Failure
 from plainserve.api.meta import Json, Object, utc_now
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
+from plainserve.failure import Failure
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError
+from plainserve.validation.violation import Violation
 from plainserve_serving.controller.backoff import CreateBackoff
 from plainserve_serving.failures import rejections
 from plainserve_serving.manifests import children

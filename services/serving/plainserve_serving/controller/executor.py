@@ -7,9 +7,9 @@ from plainserve.api import kinds
 from plainserve.api.kinds import ControllerRevision
 from plainserve.api.meta import Object, utc_now
 from plainserve.kube import revisions
+from plainserve.kube.backoff import WriteBackoff
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError
-from plainserve.kube.repeats import RepeatLimiter
 from plainserve_serving.controller.batches import WRITES_PER_TURN, in_batches
 from plainserve_serving.controller.caches import Caches
 from plainserve_serving.failures.unfinished import Write, fields_of
@@ -22,7 +22,7 @@ _Request = tuple[Write, Callable[[], Awaitable[None]]]
 class Executor:
     """Sends one turn's writes, but for those that `repeats` holds back."""
 
-    def __init__(self, client: Client, caches: Caches, repeats: RepeatLimiter[Write]) -> None:
+    def __init__(self, client: Client, caches: Caches, repeats: WriteBackoff[Write]) -> None:
         self._client = client
         self._caches = caches
         self._repeats = repeats

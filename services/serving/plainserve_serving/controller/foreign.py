@@ -9,11 +9,11 @@ import itertools
 import logging
 from http import HTTPStatus
 
-from plainserve.api.foreign.model import ForeignModel
+from plainserve.adapters.model import ForeignModel
 from plainserve.api.kinds import Kind
 from plainserve.kube.backoff import Backoff
 from plainserve.kube.client import Client
-from plainserve.kube.definitions import OptionalInformer
+from plainserve.kube.crd_watcher import OptionalInformer
 from plainserve.kube.errors import ApiError, KubeError
 from plainserve.kube.informer import Informer
 

@@ -82,7 +82,7 @@ class Meanwhile:
             return fork.status(serving, decided, starting)
 
         wanted = await self._compute(status)
-        if changes_health(serving.status, self._caches.definition.as_stored(wanted)):
+        if changes_health(serving.status, self._caches.definition.prune_status(wanted)):
             self.wrote = True
             with contextlib.suppress(KubeError):  # the next look tries again
                 await self._writer.write(serving, wanted)

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import msgspec
 
-from plainserve.api.failure.stored import read_stored
 from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import EPOCH, Record
 from plainserve.api.reasons import FAILURES, is_wait
 from plainserve.api.status import AVAILABLE, RecentFailure
+from plainserve.failure.status import read_stored
 from plainserve.kube.store import Store
 from plainserve.service.metrics import StateGauge
 

@@ -11,8 +11,8 @@ from plainserve.api import kinds
 from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import Key, Object, utc_now
 from plainserve.kube.client import Client
-from plainserve.kube.events import EventRecorder
 from plainserve.kube.offload import Compute, Offload
+from plainserve.service.events import EventRecorder
 from plainserve.service.kthena import TakeOver
 from plainserve_serving.controller.batches import RequestShares
 from plainserve_serving.controller.budgets import BudgetKeeper

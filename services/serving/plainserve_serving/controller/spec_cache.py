@@ -3,12 +3,13 @@
 from datetime import datetime, timedelta
 from functools import partial
 
-from plainserve.api import kinds, scheduling
-from plainserve.api.checks.violation import InvalidSpecError, Violation
+from plainserve.api import kinds
 from plainserve.api.kinds import ModelServing
 from plainserve.api.reasons import Reason
 from plainserve.api.status import AVAILABLE
 from plainserve.kube.backoff import Backoff
+from plainserve.validation import scheduling
+from plainserve.validation.violation import InvalidSpecError, Violation
 from plainserve_serving.controller.dry_run import DryRunResult
 from plainserve_serving.planner.children import Children
 from plainserve_serving.spec import Spec

@@ -7,13 +7,13 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from plainserve.api import kinds
-from plainserve.api.failure import Failure
-from plainserve.api.failure.ranking import rank
 from plainserve.api.kinds import ControllerRevision, ModelServing
 from plainserve.api.meta import utc_now
 from plainserve.api.names import Slot
 from plainserve.api.status import Progress, ServingStatus
-from plainserve.kube.repeats import RepeatLimiter
+from plainserve.failure import Failure
+from plainserve.failure.ranking import rank
+from plainserve.kube.backoff import WriteBackoff
 from plainserve_serving import status
 from plainserve_serving.controller.backoff import CreateBackoff
 from plainserve_serving.controller.dry_run import DryRunResult
@@ -99,7 +99,7 @@ class ServingState:
         self.hidden = HiddenChildren()
         self.specs = SpecCache(max_pods)
         self.backoff = CreateBackoff()
-        self.repeats: RepeatLimiter[Write] = RepeatLimiter()
+        self.repeats: WriteBackoff[Write] = WriteBackoff()
         self._history = FailureHistory(serving.status)
         restored = restore.restore_failures(serving, children.pods())
         self.tracker = FailureTracker(restored, self._history)
@@ -122,7 +122,7 @@ class ServingState:
         """For a new generation."""
         self.specs.read(serving, self.children, has_volcano=has_volcano)
         self.backoff.reset()
-        self.repeats = RepeatLimiter()
+        self.repeats = WriteBackoff()
 
     def hold_back(self, dry_run: DryRunResult) -> None:
         """No running pod makes way for these, until the back-off has them tried again."""
@@ -214,7 +214,7 @@ class ServingState:
         """After a plan has been committed, and its creations tried."""
         totals, context, rejections = self._totals, decided.context, self.backoff.rejections
         totals.recount(decided, {**self.tracker.in_groups(decided.groups), **rejections})
-        writes = self.repeats.lasting()
+        writes = self.repeats.persistent_errors()
         write = min(writes, key=lambda write: (not write.is_vital, write), default=None)
         write_problem = write and write_failure(write, writes[write], context.now)
         inputs = status.StatusInputs(

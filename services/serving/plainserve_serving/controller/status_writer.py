@@ -11,19 +11,18 @@ from plainserve.api import kinds
 from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import Key
 from plainserve.api.status import AVAILABLE, ServingStatus
-from plainserve.kube import stopping
+from plainserve.kube import controller
 from plainserve.kube.client import Client
 from plainserve.kube.errors import KubeError
-from plainserve.kube.events import EventRecorder
-from plainserve.kube.lull import Lull
-from plainserve.kube.paced_queue import PacedQueue, Urgency
+from plainserve.kube.pacing import BurstDetector, PacedQueue, Urgency
+from plainserve.service.events import EventRecorder
 from plainserve_serving.controller.caches import Caches
 from plainserve_serving.grpc.booster_client import SummarySender
 from plainserve_serving.status.changes import is_significant_change
 
 WAITING = Gauge("plainserve_status_writes_waiting", "Updates of counts that wait for a pause.")
 
-# A lull may be a hiccup in a storm, so deferred writes go out a few at a time.
+# A pause may be a hiccup in a storm, so deferred writes go out a few at a time.
 _DEFERRED_WRITERS = 4
 # The standby waits for the Lease meanwhile.
 _FLUSH_SECONDS = 3
@@ -38,16 +37,16 @@ class StatusWriter:
         caches: Caches,
         summaries: SummarySender,
         events: EventRecorder,
-        lull: Lull,
+        bursts: BurstDetector,
         enqueue: Callable[[Key], None],
     ) -> None:
         self._client = client
         self._caches = caches
         self._summaries = summaries
         self._events = events
-        self._lull = lull
+        self._bursts = bursts
         self._enqueue = enqueue
-        self._queue: PacedQueue[Key] = PacedQueue(lull)
+        self._queue: PacedQueue[Key] = PacedQueue(bursts)
         self._deferred: dict[Key, tuple[ModelServing, ServingStatus]] = {}
         self._written_at: dict[Key, float] = {}
         WAITING.set_function(lambda: len(self._deferred))
@@ -56,21 +55,21 @@ class StatusWriter:
         self, serving: ModelServing, wanted: ServingStatus, *, may_wait: bool = False
     ) -> ModelServing:
         """Returns the object as it is stored afterwards."""
-        key, wanted = serving.key, self._caches.definition.as_stored(wanted)
+        key, wanted = serving.key, self._caches.definition.prune_status(wanted)
         if wanted == serving.status:
             self._cancel(key)
             self._summaries.stored(serving)
             return serving
-        self._lull.disturb()
+        self._bursts.record_activity()
         # A model's first change in a burst is written, since the storm may be another model's.
-        repeats = self._written_at.get(key, -math.inf) >= self._lull.burst_began
+        repeats = self._written_at.get(key, -math.inf) >= self._bursts.burst_began
         if may_wait and repeats and not is_significant_change(serving.status, wanted):
             self._deferred[key] = serving, wanted
             self._queue.add(key, Urgency.LATER)
             return serving
         self._cancel(key)
-        self._written_at[key] = self._lull.clock()
-        return await stopping.finish(self._store(serving, wanted))
+        self._written_at[key] = self._bursts.clock()
+        return await controller.finish(self._store(serving, wanted))
 
     def forget(self, key: Key) -> None:
         self._cancel(key)
@@ -82,7 +81,7 @@ class StatusWriter:
             await self._queue.run(self._store_deferred, _DEFERRED_WRITERS)
         finally:
             # They may hold failures that have ended, of which no pod tells any more.
-            await stopping.write_all(self._deferred, self._store_deferred, _FLUSH_SECONDS)
+            await controller.write_all(self._deferred, self._store_deferred, _FLUSH_SECONDS)
 
     def _cancel(self, key: Key) -> None:
         self._deferred.pop(key, None)
@@ -93,7 +92,7 @@ class StatusWriter:
         see what came in meanwhile, and to retry if this failed."""
         with contextlib.suppress(KubeError):
             if deferred := self._deferred.pop(key, None):
-                await stopping.finish(self._store(*deferred))
+                await controller.finish(self._store(*deferred))
         self._enqueue(key)
 
     async def _store(self, serving: ModelServing, wanted: ServingStatus) -> ModelServing:

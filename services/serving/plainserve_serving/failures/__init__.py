@@ -1,1 +1,1 @@
-"""Which failures a ModelServing has. The rules for a single one are in plainserve.api.failure."""
+"""Which failures a ModelServing has. The rules for a single one are in plainserve.failure."""

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from plainserve.api.failure import Failure, history
-from plainserve.api.failure.identity import fault_of
-from plainserve.api.failure.info import info_of
 from plainserve.api.names import Slot
 from plainserve.api.reasons import CRASHES, POD_REASONS, is_wait
 from plainserve.api.status import FailureInfo, Status
+from plainserve.failure import Failure, status
+from plainserve.failure.lifetime import fault_of
+from plainserve.failure.status import info_of
 
 
 class _Counted(NamedTuple):
@@ -71,7 +71,7 @@ class FailureHistory:
     def follow_shown(self, stored: FailureInfo | None, standing: set[str], now: datetime) -> None:
         """Ends the stored status's failure, if no pod is behind it and its reason has gone."""
         if stored and stored.reason not in POD_REASONS and stored.reason not in standing:
-            self.entries = history.with_shown_ended(self.entries, stored, now)
+            self.entries = status.with_shown_ended(self.entries, stored, now)
 
     def _count(
         self,
@@ -79,12 +79,12 @@ class FailureHistory:
         failure: Failure,
         version: int | None,
         now: datetime,
-        stored: history.History,
+        stored: status.History,
     ) -> None:
         info, happened_at = info_of(failure), failure.last_exit_time or failure.first_seen_time
         # Pods keep their traces of a failure, which an earlier run of serving has counted.
-        if not history.covers(stored, info, happened_at):
-            self.entries = history.with_ended(self.entries, info, max(now, happened_at))
+        if not status.covers(stored, info, happened_at):
+            self.entries = status.with_ended(self.entries, info, max(now, happened_at))
         self._counted[slot] = _Counted(failure, max(version or 0, failure.version), version is None)
         if failure.reason in CRASHES:
             self._crashes[slot] = failure
@@ -94,9 +94,9 @@ class FailureHistory:
         is_better = failure.evidence_source > counted.evidence_source and not counted.restored
         if not (is_better and fault_of(failure) == fault_of(counted)):
             return
-        entries = history.without_occurrence(self.entries, info_of(counted))
+        entries = status.without_occurrence(self.entries, info_of(counted))
         if entries != self.entries:
-            self.entries = history.with_ended(entries, info_of(failure), now)
+            self.entries = status.with_ended(entries, info_of(failure), now)
         if self._crashes.get(slot) is counted:
             self._crashes[slot] = failure
         if self._counted[slot].failure is counted:

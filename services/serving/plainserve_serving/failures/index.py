@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from plainserve.api.failure import Failure
-from plainserve.api.failure.ranking import Precedence, find_culprits, precedence
+from plainserve.api.decoding import shared
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
 from plainserve.api.reasons import is_wait
-from plainserve.api.sharing import shared
+from plainserve.failure import Failure
+from plainserve.failure.ranking import Precedence, find_culprits, precedence
 from plainserve_serving.planner.layout import Layout
 
 

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from plainserve.api import kinds, message
-from plainserve.api.checks import pod_template
-from plainserve.api.checks.violation import Path, Violation, parse_path
-from plainserve.api.failure import Failure, quota
-from plainserve.api.failure.causes import Rule, Source, first_match, rule_for, rules_for
+from plainserve.api import kinds
 from plainserve.api.meta import Json, whole_seconds
 from plainserve.api.reasons import Reason
-from plainserve.api.text import one_line
+from plainserve.failure import Failure, message, quota
+from plainserve.failure.causes import Rule, Source, first_match, rule_for, rules_for
 from plainserve.kube.errors import ApiError
+from plainserve.text import one_line
+from plainserve.validation import pod_template
+from plainserve.validation.violation import Path, Violation, parse_path
 
 _FORBIDDEN_PREFIX = re.compile(r'^\S+ "[^"]*" is forbidden: ')
 _RULES = rules_for(Source.REJECTION)

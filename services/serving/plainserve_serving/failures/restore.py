@@ -5,14 +5,14 @@ from collections.abc import Mapping
 import msgspec
 
 from plainserve.api import labels, names
-from plainserve.api.failure import Failure
-from plainserve.api.failure.stored import read_stored, with_parts
 from plainserve.api.kinds import ModelServing
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
 from plainserve.api.reasons import POD_REASONS
 from plainserve.api.status import AVAILABLE
-from plainserve.api.text import one_line
+from plainserve.failure import Failure
+from plainserve.failure.status import read_stored, with_parts
+from plainserve.text import one_line
 from plainserve_serving.planner.layout import Group, Layout, Replica
 from plainserve_serving.spec.revisions import Revision
 

@@ -8,11 +8,12 @@ from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
 from plainserve.api import names
-from plainserve.api.failure import Failure, settle
-from plainserve.api.failure.ending import is_disproved, is_over
 from plainserve.api.meta import Object
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
+from plainserve.failure import Failure
+from plainserve.failure.ending import is_disproved, is_over
+from plainserve.failure.lifetime import merge_failure
 from plainserve_serving.planner.layout import Layout
 
 
@@ -48,7 +49,7 @@ def merge(
         if cleared:
             merged.pop(slot, None)
         else:
-            merged[slot] = settle(old, failure)
+            merged[slot] = merge_failure(old, failure)
     return merged
 
 

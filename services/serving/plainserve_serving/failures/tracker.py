@@ -4,11 +4,11 @@ from collections.abc import Container, Mapping, Sequence
 from datetime import datetime
 
 from plainserve.api import names
-from plainserve.api.failure import Failure
-from plainserve.api.failure.identity import is_same_fault
 from plainserve.api.meta import Object
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
+from plainserve.failure import Failure
+from plainserve.failure.lifetime import is_same_fault
 from plainserve_serving.failures import slots
 from plainserve_serving.failures.history import FailureHistory
 from plainserve_serving.planner.children import Groups

@@ -4,12 +4,12 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from plainserve.api import kinds, labels
-from plainserve.api.failure import Failure
-from plainserve.api.failure.causes import Source, rule_for
 from plainserve.api.meta import EPOCH, Json, Object
 from plainserve.api.pod import Pod
 from plainserve.api.reasons import Reason
-from plainserve.api.text import one_line
+from plainserve.failure import Failure
+from plainserve.failure.causes import Source, rule_for
+from plainserve.text import one_line
 from plainserve_serving.failures.rejections import by_server, noun, own_failure
 
 _UNDONE = rule_for("WriteUndone", Source.FIELDS)

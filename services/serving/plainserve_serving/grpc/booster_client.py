@@ -5,11 +5,12 @@ import contextlib
 
 import grpc
 
-from plainserve.api import kinds, wire
+from plainserve.api import kinds
 from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import Key
 from plainserve.api.status import AVAILABLE, ServingStatus
-from plainserve.service.feed import Feed, TooSlowError
+from plainserve.service import proto_conversion
+from plainserve.service.broadcaster import Broadcaster, TooSlowError
 from plainserve.service.streams import ACCEPTED, Attempt, Peer, keep_streaming
 from plainserve.v1 import booster_pb2 as pb
 from plainserve.v1.booster_pb2_grpc import BoosterServiceStub
@@ -20,7 +21,7 @@ class SummarySender:
 
     def __init__(self, booster: Peer) -> None:
         self._booster = booster
-        self._feed: Feed[Key, pb.Summary] = Feed()
+        self._feed: Broadcaster[Key, pb.Summary] = Broadcaster()
 
     def writing(self, serving: ModelServing, status: ServingStatus) -> None:
         self._publish(serving, status, pending=True)
@@ -42,7 +43,7 @@ class SummarySender:
         if owner is None or owner.kind != kinds.MODEL_BOOSTER.name:
             return
         summary = pb.Summary(
-            status=wire.status_to_proto(
+            status=proto_conversion.status_to_proto(
                 kinds.MODEL_SERVING.name, serving, status, ready=status.holds(AVAILABLE)
             ),
             resource_version=serving.metadata.resource_version,

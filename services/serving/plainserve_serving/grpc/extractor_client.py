@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
-from plainserve.api import kinds, wire
-from plainserve.api.failure import Failure
+from plainserve.api import kinds
 from plainserve.api.meta import Key
-from plainserve.api.startup import PodProgress
+from plainserve.failure import Failure
+from plainserve.failure.startup import PodProgress
+from plainserve.service import proto_conversion
 from plainserve.service.streams import Attempt, Peer, keep_streaming
 from plainserve.v1 import extractor_pb2 as pb
 from plainserve.v1.extractor_pb2_grpc import FailureExtractorServiceStub
@@ -65,10 +66,10 @@ class Subscription:
             ):
                 for change in chunk.changes:
                     self._hold(change)
-                for crash in map(wire.failure_from_proto, chunk.healed):
+                for crash in map(proto_conversion.failure_from_proto, chunk.healed):
                     self._healed.setdefault((crash.namespace, crash.workload), []).append(crash)
                     self._on_report((crash.namespace, crash.workload))
-                for pod in map(wire.progress_from_proto, chunk.progress):
+                for pod in map(proto_conversion.progress_from_proto, chunk.progress):
                     self._hold_progress(pod)
                 if not self.streaming:
                     listed.update(change.failure.pod_uid for change in chunk.changes)
@@ -103,7 +104,7 @@ class Subscription:
     def _hold(self, change: pb.FailureChange) -> None:
         if change.failure.workload_kind != kinds.MODEL_SERVING.name:
             return
-        failure = wire.failure_from_proto(change.failure)
+        failure = proto_conversion.failure_from_proto(change.failure)
         key = failure.namespace, failure.workload
         cleared = change.state == pb.FAILURE_STATE_CLEARED
         self._reports.setdefault(key, {})[failure.pod_uid] = Report(failure, cleared)

@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import grpc
 
-from plainserve.api import wire
-from plainserve.api.foreign.model import ForeignModel
+from plainserve.adapters.model import ForeignModel
 from plainserve.api.kinds import ModelServing
 from plainserve.api.status import AVAILABLE
 from plainserve.kube.informer import Informer
-from plainserve.service import queries
+from plainserve.service import proto_conversion, queries
 from plainserve.v1 import serving_pb2 as pb
 from plainserve.v1 import serving_pb2_grpc, status_pb2
 from plainserve_serving.controller.foreign import ForeignModels
@@ -28,8 +27,10 @@ class _Model(NamedTuple):
         kind, stored = self
         if isinstance(stored, ForeignModel):
             status, ready, annotations = stored.adapt()
-            return wire.status_to_proto(kind, stored, status, ready=ready, annotations=annotations)
-        return wire.status_to_proto(
+            return proto_conversion.status_to_proto(
+                kind, stored, status, ready=ready, annotations=annotations
+            )
+        return proto_conversion.status_to_proto(
             kind, stored, stored.status, ready=stored.status.holds(AVAILABLE)
         )
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import msgspec
 
-from plainserve.api import kinds, labels, names, revision_data
-from plainserve.api.checks.pod_template import CONTAINER_LISTS
-from plainserve.api.digest import is_digest
-from plainserve.api.failure import Failure
+from plainserve.api import kinds, labels, names, revisions
 from plainserve.api.meta import Json, Object, controller_reference
 from plainserve.api.names import Slot
+from plainserve.api.revisions import is_digest
+from plainserve.failure import Failure
+from plainserve.validation.pod_template import CONTAINER_LISTS
 from plainserve_serving.manifests.helper_image import with_present_helper
 from plainserve_serving.manifests.plugins import apply_plugins
 from plainserve_serving.spec import Spec
@@ -163,7 +163,7 @@ def controller_revision(owner: Object, revision: Revision, annotations: Json) ->
     metadata = child_metadata(
         owner, revision_name(owner, revision.name), {labels.REVISION: revision.name}
     )
-    data = revision_data.encode({"data": revision.data})
+    data = revisions.encode({"data": revision.data})
     return kinds.CONTROLLER_REVISION.manifest(
         metadata | {"annotations": annotations}, data=data, revision=1
     )

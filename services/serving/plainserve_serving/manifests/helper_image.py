@@ -3,7 +3,7 @@
 import msgspec
 
 from plainserve.api import labels
-from plainserve.api.helper_image import HelperImage
+from plainserve.api.labels import HelperImage
 from plainserve.api.meta import Json, Object
 
 

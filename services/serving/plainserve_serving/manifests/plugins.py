@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from plainserve.api.checks import formats, structure
-from plainserve.api.checks.environment import check_env
-from plainserve.api.checks.pod_template import containers
-from plainserve.api.checks.violation import Path, Violation
 from plainserve.api.meta import Json
 from plainserve.api.names import Slot
 from plainserve.api.schema.parts import array, core, mapping, record, string
+from plainserve.validation import formats, structure
+from plainserve.validation.containers import check_env
+from plainserve.validation.pod_template import containers
+from plainserve.validation.violation import Path, Violation
 
 # Kthena's other plugin, lws-standard-labels, acts only under its LeaderWorkerSet adapter.
 _POD_TWEAKS = "demo-pod-tweaks"

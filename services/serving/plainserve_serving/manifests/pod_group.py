@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import TypeAlias
 
-from plainserve.api import kinds, labels, names, scheduling
+from plainserve.api import kinds, labels, names
 from plainserve.api.meta import Json, Object, ObjectWithSpec
 from plainserve.api.quantity import format_quantity, parse_quantity
+from plainserve.validation import scheduling
 from plainserve_serving.manifests.children import child_metadata
 from plainserve_serving.spec import Spec
 from plainserve_serving.spec.revisions import RoleTemplate

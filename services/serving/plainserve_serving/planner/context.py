@@ -7,10 +7,10 @@ from datetime import datetime
 from fractions import Fraction
 
 from plainserve.api import labels
-from plainserve.api.digest import is_digest
-from plainserve.api.failure import Failure
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
+from plainserve.api.revisions import is_digest
+from plainserve.failure import Failure
 from plainserve_serving.manifests.children import is_kthenas
 from plainserve_serving.planner.layout import Group, Layout, Replica
 from plainserve_serving.planner.rolling import RolloutUnit

@@ -6,10 +6,10 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from plainserve.api import kinds, labels, names
-from plainserve.api.failure import Failure
 from plainserve.api.meta import Json, Object, ObjectWithSpec
 from plainserve.api.names import Slot
-from plainserve.api.revision_data import without_needed_copies
+from plainserve.api.revisions import without_needed_copies
+from plainserve.failure import Failure
 from plainserve_serving.manifests import children, pod_group
 from plainserve_serving.planner import gangs, repairs
 from plainserve_serving.planner.layout import Group

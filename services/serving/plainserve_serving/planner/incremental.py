@@ -7,8 +7,8 @@ has changed, none of its timers is due, and its last plan is known to have been 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
-from plainserve.api.failure import Failure
 from plainserve.api.names import Slot
+from plainserve.failure import Failure
 from plainserve_serving.planner.children import Children, Groups
 from plainserve_serving.planner.context import PlanInput
 from plainserve_serving.planner.layout import Layout

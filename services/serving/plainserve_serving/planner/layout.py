@@ -10,9 +10,9 @@ from datetime import datetime
 from typing import TypeAlias
 
 from plainserve.api import labels
-from plainserve.api.digest import is_digest
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
+from plainserve.api.revisions import is_digest
 
 ReplicaKey: TypeAlias = tuple[str, int]
 """A role and an ordinal."""

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from plainserve.api import labels
 from plainserve.api.names import Slot
-from plainserve.api.pod import Pod
-from plainserve.api.progress import has_lost_node
+from plainserve.api.pod import Pod, has_lost_node
 from plainserve_serving.manifests.children import PodToCreate
 from plainserve_serving.planner import quota, recovery, scaling
 from plainserve_serving.planner.context import PlanInput

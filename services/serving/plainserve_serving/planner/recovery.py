@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from plainserve.api import labels
-from plainserve.api.failure import Failure
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
+from plainserve.failure import Failure
 from plainserve.kube.backoff import Backoff
 from plainserve_serving.planner import scaling
 from plainserve_serving.planner.context import PlanInput

@@ -2,11 +2,10 @@
 
 from datetime import datetime, timedelta
 
-from plainserve.api.failure import Failure
 from plainserve.api.meta import EPOCH
-from plainserve.api.pod import ContainerStatus, Pod
-from plainserve.api.progress import has_lost_node, served_in_this_run
+from plainserve.api.pod import ContainerStatus, Pod, has_lost_node, served_in_this_run
 from plainserve.api.reasons import CRASHES, Reason
+from plainserve.failure import Failure
 from plainserve_serving.spec import RecoveryPolicy, Spec
 
 _LOAD_ALLOWANCE = timedelta(minutes=30)

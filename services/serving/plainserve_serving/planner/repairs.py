@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from plainserve.api import labels
-from plainserve.api.failure import Failure
 from plainserve.api.meta import Json, Object, adoption
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
+from plainserve.failure import Failure
 from plainserve_serving.manifests import children
 from plainserve_serving.planner.layout import Replica
 from plainserve_serving.spec.revisions import RoleTemplate

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from plainserve.api import names
-from plainserve.api.failure.stored import read_stored
 from plainserve.api.kinds import ModelServing
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
 from plainserve.api.reasons import Reason
 from plainserve.api.status import AVAILABLE, Component, ServingStatus
+from plainserve.failure.status import read_stored
 from plainserve_serving.planner.context import PlanInput
 from plainserve_serving.planner.layout import Group, Layout, Replica
 from plainserve_serving.planner.plan import observe_pods

@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from plainserve.api.failure import Failure
 from plainserve.api.names import Slot
 from plainserve.api.reasons import CRASHES, DISRUPTIONS, Reason
+from plainserve.failure import Failure
 from plainserve_serving.planner.context import PlanInput
 from plainserve_serving.planner.layout import Layout, Replica
 

@@ -5,10 +5,10 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from plainserve.api.failure import Failure
 from plainserve.api.kinds import ControllerRevision
 from plainserve.api.names import Slot
 from plainserve.api.status import ServingStatus
+from plainserve.failure import Failure
 from plainserve_serving.planner.layout import Layout
 from plainserve_serving.planner.plan import Plan
 from plainserve_serving.rollback import history, report

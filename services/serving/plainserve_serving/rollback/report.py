@@ -4,12 +4,11 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from plainserve.api import message
-from plainserve.api.failure import Failure
-from plainserve.api.failure.info import info_of
 from plainserve.api.meta import EPOCH, whole_seconds
 from plainserve.api.reasons import Reason, is_wait
 from plainserve.api.status import ModelState, Rollback, ServingStatus
+from plainserve.failure import Failure, message
+from plainserve.failure.status import info_of
 from plainserve_serving.planner.layout import Layout
 
 

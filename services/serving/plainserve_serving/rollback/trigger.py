@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from plainserve.api.failure import Failure, retries
-from plainserve.api.failure.ranking import find_culprits
 from plainserve.api.meta import EPOCH
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
 from plainserve.api.reasons import DISRUPTIONS, Reason, is_wait
 from plainserve.api.status import FailureInfo
+from plainserve.failure import Failure, retries
+from plainserve.failure.ranking import find_culprits
 from plainserve_serving.planner.plan import Plan
 from plainserve_serving.spec.revisions import Revision
 

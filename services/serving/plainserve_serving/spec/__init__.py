@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
 
-from plainserve.api.checks import rollout, structure
-from plainserve.api.checks.violation import InvalidSpecError
 from plainserve.api.meta import Json
-from plainserve.api.scheduling import DEFAULT, VOLCANO
 from plainserve.api.schema import serving as schema
+from plainserve.validation import rollout, structure
+from plainserve.validation.scheduling import DEFAULT, VOLCANO
+from plainserve.validation.violation import InvalidSpecError
 from plainserve_serving.spec.restarts import stamped
 from plainserve_serving.spec.revisions import Revision, RoleTemplate, revision_of
 from plainserve_serving.spec.validation import validate

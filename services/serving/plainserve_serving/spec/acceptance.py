@@ -7,12 +7,12 @@ already runs with it: a refusal would then end its scaling and its updates, and 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from plainserve.api import labels, scheduling
-from plainserve.api.checks import structure
-from plainserve.api.checks.violation import InvalidSpecError, Violation, quoted
+from plainserve.api import labels
 from plainserve.api.meta import Json, Object
 from plainserve.api.pod import Pod
-from plainserve.api.scheduling import DEFAULT, VOLCANO
+from plainserve.validation import scheduling, structure
+from plainserve.validation.scheduling import DEFAULT, VOLCANO
+from plainserve.validation.violation import InvalidSpecError, Violation, quoted
 from plainserve_serving.spec import Spec, read_spec
 from plainserve_serving.spec.validation import ROLES
 

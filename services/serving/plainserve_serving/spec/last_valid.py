@@ -11,12 +11,12 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 from plainserve.api import labels
-from plainserve.api.checks.violation import InvalidSpecError
 from plainserve.api.kinds import ControllerRevision, ModelServing
 from plainserve.api.meta import Json, Object
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
-from plainserve.api.revision_data import by_original_name
+from plainserve.api.revisions import by_original_name
+from plainserve.validation.violation import InvalidSpecError
 from plainserve_serving.spec import Spec, read_spec
 from plainserve_serving.spec.revisions import Revision, read_revision
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import msgspec
 
-from plainserve.api.digest import digest
+from plainserve.api.decoding import shared
 from plainserve.api.kinds import ControllerRevision
 from plainserve.api.meta import Json
-from plainserve.api.sharing import shared
+from plainserve.api.revisions import digest
 
 # Only these count, so that a field which a later schema defaults restarts nothing.
 _HASHED_FIELDS = ("name", "entryTemplate", "workerTemplate", "workerReplicas")

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from plainserve.api import names
-from plainserve.api.checks import formats, pod_template, rollout, structure
-from plainserve.api.checks.violation import Path, Violation, quoted
 from plainserve.api.meta import Json
 from plainserve.api.schema import serving as schema
+from plainserve.validation import formats, pod_template, rollout, structure
+from plainserve.validation.violation import Path, Violation, quoted
 from plainserve_serving.manifests.plugins import check_plugins
 
 ROLES: Path = ("spec", "template", "roles")

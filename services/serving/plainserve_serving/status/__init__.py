@@ -6,13 +6,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from plainserve.api import kinds, labels, message, names
-from plainserve.api.checks.violation import Violation
-from plainserve.api.failure import Failure
-from plainserve.api.failure.info import dated, info_of, invalid_spec
-from plainserve.api.failure.stored import read_stored
+from plainserve.api import kinds, labels, names
 from plainserve.api.kinds import ModelServing
-from plainserve.api.message import with_second
 from plainserve.api.reasons import POD_REASONS, Reason
 from plainserve.api.status import (
     AVAILABLE,
@@ -26,6 +21,10 @@ from plainserve.api.status import (
     States,
     Transition,
 )
+from plainserve.failure import Failure, message
+from plainserve.failure.message import with_second
+from plainserve.failure.status import dated, info_of, invalid_spec, read_stored
+from plainserve.validation.violation import Violation
 from plainserve_serving.failures.index import FailureIndex
 from plainserve_serving.planner import rolling
 from plainserve_serving.planner.context import PlanInput

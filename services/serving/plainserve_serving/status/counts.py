@@ -6,7 +6,7 @@ from enum import IntEnum, auto
 from typing import NamedTuple
 
 from plainserve.api import labels
-from plainserve.api.sharing import shared
+from plainserve.api.decoding import shared
 from plainserve_serving.planner import rolling
 from plainserve_serving.planner.context import PlanInput
 from plainserve_serving.planner.layout import Group

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from plainserve.api import names
-from plainserve.api.failure import Failure
 from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import EPOCH
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
-from plainserve.api.startup import PodProgress, hides_progress, is_shown_beside_failure
 from plainserve.api.status import Progress, Stage
+from plainserve.failure import Failure
+from plainserve.failure.startup import PodProgress, hides_progress, is_shown_beside_failure
 from plainserve_serving.planner.layout import Layout
 
 _ORDER: dict[str, int] = {stage: place for place, stage in enumerate(Stage)}

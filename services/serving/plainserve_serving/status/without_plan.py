@@ -6,11 +6,7 @@ from datetime import datetime
 import msgspec
 
 from plainserve.api import labels
-from plainserve.api.checks.violation import Violation
-from plainserve.api.failure import Failure
-from plainserve.api.failure.info import dated, info_of, invalid_spec
 from plainserve.api.kinds import ModelServing
-from plainserve.api.message import being_deleted
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
 from plainserve.api.status import (
@@ -22,6 +18,10 @@ from plainserve.api.status import (
     States,
     Transition,
 )
+from plainserve.failure import Failure
+from plainserve.failure.message import being_deleted
+from plainserve.failure.status import dated, info_of, invalid_spec
+from plainserve.validation.violation import Violation
 from plainserve_serving.planner.layout import Group, Layout, observe
 from plainserve_serving.spec.revisions import Revision
 from plainserve_serving.status.conditions import conditions_of, scale_selector

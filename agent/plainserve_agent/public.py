@@ -1,0 +1,8 @@
+"""What the CLI may use of the agent: `fit` must weigh the very files that a pod would download."""
+
+from plainserve_agent.download import selection
+from plainserve_agent.download.errors import Cause, DownloadError
+from plainserve_agent.download.hub import Hub
+from plainserve_agent.download.settings import Settings
+
+__all__ = ["Cause", "DownloadError", "Hub", "Settings", "selection"]

@@ -1,0 +1,1 @@
+"""One command each. None imports another."""

@@ -1,0 +1,94 @@
+"""The GPUs that `--gpu` knows, under whichever name a person, a driver or a cloud gives them."""
+
+import re
+from dataclasses import dataclass, replace
+
+from plainserve.validation.violation import quoted
+from plainserve_cli.commands.fit.errors import FitError
+from plainserve_cli.commands.fit.sizes import GIB, MIB
+
+_MEMORY_FLAG = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(?:([gm])i?b?)?", re.IGNORECASE)
+_SIZE = re.compile(r"([0-9]{2,3})(?:gi?b?)?")
+# MIG slices, virtual GPUs and laptops' have less memory than the chip that they are named after.
+_SMALLER = re.compile(r"mig|laptop|[1-7]g|[0-9]{1,2}[cq]")
+_LARGEST = 4096 * GIB
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """One kind of GPU."""
+
+    name: str
+    memory: float
+    """In bytes, as a program sees it. That is less than the name says."""
+    capability: float | None = None
+    """NVIDIA's compute capability, where it is known."""
+    resource: str = "nvidia.com/gpu"
+
+
+def _gpu(name: str, gibibytes: float, capability: float) -> Gpu:
+    return Gpu(name, gibibytes * GIB, capability)
+
+
+# A name with no size stands for the first of its rows.
+GPUS = (
+    _gpu("T4-16GB", 14.56, 7.5),
+    _gpu("V100-16GB", 15.77, 7.0),
+    _gpu("V100-32GB", 31.73, 7.0),
+    _gpu("A10-24GB", 22.06, 8.6),
+    _gpu("A10G-24GB", 22.06, 8.6),
+    _gpu("A40-48GB", 44.34, 8.6),
+    _gpu("A100-40GB", 39.49, 8.0),
+    _gpu("A100-80GB", 79.25, 8.0),
+    _gpu("A6000-48GB", 47.40, 8.6),
+    _gpu("L4-24GB", 22.03, 8.9),
+    _gpu("L40-48GB", 44.39, 8.9),
+    _gpu("L40S-48GB", 44.39, 8.9),
+    _gpu("H100-80GB", 79.19, 9.0),
+    _gpu("H100-NVL-94GB", 93.09, 9.0),
+    _gpu("H200-141GB", 139.80, 9.0),
+    _gpu("B200-180GB", 178.35, 10.0),
+    _gpu("RTX-3090-24GB", 23.56, 8.6),
+    _gpu("RTX-4090-24GB", 23.52, 8.9),
+    _gpu("RTX-5090-32GB", 31.36, 12.0),
+    _gpu("RTX-PRO-6000-96GB", 94.97, 12.0),
+    Gpu("MI300X-192GB", 191.98 * GIB, resource="amd.com/gpu"),
+)
+
+
+def _words(name: str) -> list[str]:
+    """Also parts what people join, as in RTX4090 and H10080GB, and joins "H 100"."""
+    text = re.sub(r"(nvidia|tesla|geforce|rtx|pro|sxm[0-9]?|pcie|nvl)", r" \1 ", name.lower())
+    text = re.sub(r"\b([a-z]|mi) ([0-9])", r"\1\2", re.sub(r"[^a-z0-9]+", " ", text))
+    text = re.sub(r"\b([a-z][0-9]00)([0-9]{2,3}(?:g|\b))", r"\1 \2", text)
+    return [word for word in text.split() if word != "rtx"]
+
+
+def of_chip(name: str) -> list[Gpu]:
+    """The rows of the chip that a name has in it, whatever size it states."""
+    words = _words(name)
+    rows = [gpu for gpu in GPUS if set(_words(gpu.name)[:-1]) - {"nvl"} <= set(words)]
+    return sorted(rows, key=lambda gpu: ("NVL" in gpu.name) != ("nvl" in words))
+
+
+def find(name: str) -> Gpu | None:
+    words = _words(name)
+    if any(map(_SMALLER.fullmatch, words)):
+        return None
+    size = next((match[1] for word in words if (match := _SIZE.fullmatch(word))), "")
+    return next((gpu for gpu in of_chip(name) if not size or f"-{size}GB" in gpu.name), None)
+
+
+def from_flags(name: str, memory: str) -> Gpu | None:
+    """None if neither flag is given. With both, the name gives only the capability."""
+    if not memory:
+        if name and find(name) is None:
+            known = ", ".join(gpu.name for gpu in GPUS)
+            raise FitError(f"--gpu {quoted(name)} is unknown; pass --gpu-memory, or one of {known}")
+        return find(name)
+    match = _MEMORY_FLAG.fullmatch(memory.strip())
+    size = float(match[1]) * (MIB if (match[2] or "").lower() == "m" else GIB) if match else 0
+    if not MIB <= size <= _LARGEST:
+        raise FitError(f"--gpu-memory must be a size such as 24Gi or 81559Mi, not {quoted(memory)}")
+    named = next(iter(of_chip(name)), Gpu("", 0))
+    return replace(named, name=name or f"{size / GIB:g} GiB GPU", memory=size)

@@ -1,0 +1,105 @@
+"""Renders files: objects to standard output, and errors and notes to standard error."""
+
+import sys
+from collections.abc import Iterable
+
+from plainserve.api import kinds
+from plainserve.api.meta import Json
+from plainserve.text import one_line
+from plainserve.validation.violation import InvalidSpecError, Violation, quoted
+from plainserve_cli.commands.render import groups
+from plainserve_cli.commands.render.output import as_yaml
+from plainserve_cli.downtime import downtime_warning
+from plainserve_cli.files import documents, source
+from plainserve_cli.files.preview import Preview, Settings, preview
+from plainserve_cli.files.selection import Found, objects_in
+
+MAX_PODS_PER_MODEL = 50
+MAX_ERRORS = 200
+# A small file can ask for any amount of output.
+MAX_OUTPUT_BYTES = 8 * 1024 * 1024
+
+
+class Run:
+    """One call of the command, which counts its errors and its output against the limits."""
+
+    def __init__(self, settings: Settings, *, quiet: bool) -> None:
+        self.errors = 0
+        self._settings = settings
+        self._quiet = quiet
+        self._models = 0
+        self._printed_bytes = 0
+
+    def render_file(self, name: str) -> None:
+        shown = "<stdin>" if name == source.STDIN else name
+        try:
+            parsed = documents.parse(source.read_text(name))
+        except source.UnreadableError as error:
+            self._error(shown, error.line, str(error))
+            return
+        for document in parsed:
+            for found in objects_in(document):
+                self._render_object(shown, found)
+
+    def finish(self) -> None:
+        sys.stdout.flush()
+        if self.errors > MAX_ERRORS:
+            _say(f"and {self.errors - MAX_ERRORS} more errors")
+        if not (self._models or self.errors):
+            _say("note: found no ModelBooster and no ModelServing")
+
+    def _render_object(self, file: str, found: Found) -> None:
+        node = found.node
+        if not (found.kind or found.violations):
+            self._note(file, node.line, f"skipped the kind {quoted(node.value.get('kind'))}")
+            return
+        self._models += 1
+        errors = [
+            (line, Violation(path, "is written twice; keep one of them"))
+            for path, line in node.repeated_keys()
+        ]
+        violations, result = list(found.violations), None
+        try:
+            result = preview(found.kind, node.value, self._settings) if found.kind else None
+        except InvalidSpecError as error:
+            violations = error.violations
+        errors += [(node.line_of(violation.path), violation) for violation in violations]
+        for line, violation in sorted(errors, key=lambda error: error[0]):
+            self._error(file, line, str(violation) if violation.path else violation.problem)
+        if result is not None and not errors and not self._quiet:
+            self._print_model(file, node.line, result)
+            for doubt in result.warnings:
+                _say(f"{file}:{node.line_of(doubt.path)}: warning: {doubt}")
+            if warning := downtime_warning(result.spec):
+                _say(f"{file}:{node.line}: warning: {warning}")
+
+    def _print_model(self, file: str, line: int, result: Preview) -> None:
+        self._print(result.children)
+        pods = self._print(groups.group_objects(result.serving, result.spec))
+        if self._printed_bytes >= MAX_OUTPUT_BYTES:
+            self._note(file, line, "valid, but not printed in full: the output is at its limit")
+        elif pods < (total := groups.count_pods(result.spec)):
+            self._note(file, line, f"printed the first {pods} of {total} pods")
+
+    def _print(self, objects: Iterable[Json]) -> int:
+        """How many of the objects that it printed were pods."""
+        pods = 0
+        for obj in objects:
+            if pods == MAX_PODS_PER_MODEL or self._printed_bytes >= MAX_OUTPUT_BYTES:
+                break
+            self._printed_bytes += sys.stdout.write(as_yaml(obj))
+            pods += obj["kind"] == kinds.POD.name
+        return pods
+
+    def _error(self, file: str, line: int, problem: str) -> None:
+        self.errors += 1
+        if self.errors <= MAX_ERRORS:
+            _say(f"{file}:{line}: {problem}" if line else f"{file}: {problem}")
+
+    def _note(self, file: str, line: int, text: str) -> None:
+        if not self._quiet:
+            _say(f"{file}:{line}: note: {text}")
+
+
+def _say(text: str) -> None:
+    print(one_line(text, 4096), file=sys.stderr)

@@ -1,0 +1,34 @@
+"""The arguments of `plainserve restart`."""
+
+from typing import Annotated
+
+import typer
+
+from plainserve_cli import terminal
+from plainserve_cli.exits import Exit, WhyError
+
+
+def restart(
+    model: Annotated[
+        str, typer.Argument(metavar="[KIND/]NAME", help="KIND is modelbooster or modelserving.")
+    ],
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", help="Look here, not in the context's namespace.")
+    ] = "",
+    context: Annotated[str, typer.Option(help="The kubeconfig context to use.")] = "",
+) -> None:
+    """Replace a model's pods, within the limits of its rolloutStrategy. It does not wait.
+
+    Exit codes: 0 begun, 1 refused, 2 bad usage, 4 no such model or namespace, 5 cannot reach the cluster.
+    """  # noqa: E501 - the help keeps line breaks
+    import asyncio
+
+    from plainserve_cli import one_model
+    from plainserve_cli.commands.restart.run import run
+
+    try:
+        asyncio.run(run(one_model.parse(model, namespace, context)))
+    except WhyError as error:
+        terminal.fail("restart", terminal.safe(str(error)), error.code)
+    except KeyboardInterrupt:
+        raise typer.Exit(Exit.INTERRUPTED) from None

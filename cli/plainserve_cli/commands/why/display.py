@@ -1,0 +1,179 @@
+"""Lays a report out for a terminal, where it reads the same without colour, or as JSON."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+import msgspec
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from plainserve.api.meta import utc_now
+from plainserve.api.status import Progress, RecentFailure
+from plainserve_cli import terminal
+from plainserve_cli.commands.why.adapters import ADAPTERS
+from plainserve_cli.commands.why.report import FailureReport, ModelReport, Report, Source, State
+from plainserve_cli.exits import Exit
+
+_COLOURS = {Exit.SERVING: "green", Exit.NOT_YET: "yellow", Exit.FAILING: "red"}
+_LABEL_WIDTH = len("Evidence  ")
+_NARROWEST_TEXT = 20
+_STEP = "   "
+# Wide enough for any row, so that a pipe gets one line for each model.
+_PIPE_WIDTH = 1000
+_BAR_WIDTH = 24
+_SECONDS_IN = {"d": 86400, "h": 3600, "m": 60}
+
+
+def print_json(report: Report, *, indent: int = 2) -> None:
+    print(msgspec.json.format(msgspec.json.encode(report), indent=indent).decode(), flush=True)
+
+
+def print_notes(notes: list[str]) -> None:
+    for note in notes:
+        terminal.console(stderr=True).print(note, style="yellow", soft_wrap=True)
+
+
+def print_tree(console: Console, model: ModelReport) -> None:
+    failure = model.failure
+    counted = f", {model.ready_pods} of {model.pods} pods ready" if model.pods else ""
+    if model.state is State.LOADING and model.available:
+        counted = f" but serving{counted}"
+    if model.state is State.SERVING and model.unverified:
+        counted = f" (unverified){counted}"
+    name = f"{model.namespace}/{model.name}" if model.namespace else model.name
+    console.print(Text.assemble(f"{model.kind} ", (name, "bold"), ": ", _state(model), counted))
+    nodes = [Text(f"ModelServing {model.model_serving}")] if failure and model.model_serving else []
+    if failure and failure.pod:
+        nodes.append(Text.assemble("Pod ", (failure.pod, "bold"), _whereabouts(failure)))
+    branch = "`- " if console.options.ascii_only else "└─ "
+    for depth, node in enumerate(nodes):
+        _hang(console, Text(_STEP * depth + branch, "dim"), node)
+    indent = _STEP * max(len(nodes), 1)
+    for label, text in _facts(model):
+        _hang(console, Text(indent + label.ljust(_LABEL_WIDTH), "dim"), text)
+    if failure and failure.command:
+        # Left for the terminal to wrap, so that it can be copied as one line.
+        console.print("\nFor more:", style="dim")
+        for command in filter(None, (failure.fit_command, failure.command)):
+            console.print(Text(f"  {command}", "cyan"), soft_wrap=True)
+
+
+def print_table(
+    console: Console, models: list[ModelReport], now: datetime, *, namespaces: bool
+) -> None:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in ["NAMESPACE"] * namespaces + ["NAME"]:
+        table.add_column(heading, overflow="fold")
+    # Scripts read these by position, so a new column goes last.
+    for heading in ("STATE", "PODS", "WHY", "FOR"):
+        table.add_column(heading, no_wrap=True)
+    for model in models:
+        failure = model.failure
+        since = failure.since if failure else model.progress.since if model.progress else None
+        table.add_row(
+            *[Text(model.namespace)] * namespaces,
+            # The full names of the kinds would leave little of 80 columns.
+            Text(f"{ADAPTERS[model.kind].short_names[0]}/{model.name}"),
+            _state(model),
+            "-" if model.pods is None else f"{model.ready_pods}/{model.pods}",
+            Text(failure.cause or failure.reason if failure else _doing(model)),
+            _age(since, now) if since else "",
+        )
+    if not console.is_terminal:
+        console.width = _PIPE_WIDTH
+    console.print(table)
+
+
+def progress_bars(console: Console, models: list[ModelReport]) -> Text:
+    """One line for each model that is starting."""
+    full, empty = "#-" if console.options.ascii_only else "█░"
+
+    def line(name: str, progress: Progress) -> Text:
+        filled = _BAR_WIDTH * min(max(progress.percent or 0, 0), 100) // 100
+        bar = "" if progress.percent is None else f"{full * filled:{empty}<{_BAR_WIDTH}} "
+        return Text.assemble((name, "bold"), " ", (bar, "yellow"), _stage(progress))
+
+    return Text("\n").join(line(model.name, model.progress) for model in models if model.progress)
+
+
+def _doing(model: ModelReport) -> str:
+    """One word, since scripts split the table at spaces."""
+    serves = "Serves" if model.state is State.LOADING and model.available else ""
+    stage = model.progress.stage if model.progress else "Draining" if model.draining_pods else ""
+    unverified = "Unverified" if model.state is State.SERVING and model.unverified else ""
+    return ",".join(
+        filter(None, (serves, stage, unverified, "Stale" * bool(model.controllers_down)))
+    )
+
+
+def _stage(progress: Progress) -> str:
+    percent = "" if progress.percent is None else f" {progress.percent}%"
+    age = f" for {_age(progress.since, utc_now())}" if progress.since else ""
+    detail = f": {progress.detail}" if progress.detail else ""
+    return f"{progress.stage}{percent}{age}, in {progress.location}{detail}"
+
+
+def _earlier(failure: RecentFailure) -> Text:
+    ended = f"Ended {_age(failure.ended_at, utc_now())} ago" if failure.ended_at else "Ended"
+    times = f", {failure.count} times" if failure.count > 1 else ""
+    return Text.assemble(
+        f"{ended}{times}: ", (failure.cause or failure.reason, "bold"), f". {failure.message}"
+    )
+
+
+def _age(since: datetime, now: datetime) -> str:
+    """In the largest unit of which there are two, such as 90s, 5m or 3d."""
+    seconds = max(int((now - since).total_seconds()), 0)  # the clocks may differ
+    ages = (f"{seconds // size}{unit}" for unit, size in _SECONDS_IN.items() if seconds >= 2 * size)
+    return next(ages, f"{seconds}s")
+
+
+def _state(model: ModelReport) -> Text:
+    return Text(model.state, f"bold {_COLOURS[model.state.exit_code]}")
+
+
+def _whereabouts(failure: FailureReport) -> str:
+    if failure.source is Source.STATUS:
+        return ", as the status recorded it"
+    restarts = f", {_count(failure.restarts, 'restart')}" if failure.restarts else ""
+    return (f" on {failure.node}" if failure.node else "") + restarts
+
+
+def _facts(model: ModelReport) -> Iterator[tuple[str, Text]]:
+    failure = model.failure
+    if failure:
+        summary = f": {failure.summary}" if failure.reason and failure.summary else failure.summary
+        others = failure.other_pods
+        colour = _COLOURS[model.state.exit_code]
+        facts = {
+            "Reason" if failure.reason else "In": Text.assemble((failure.reason, colour), summary),
+            "Cause": Text(failure.cause, "bold"),
+            "Evidence": Text(failure.evidence),
+            "Fix": Text(failure.hint, "green"),
+            "Also": Text(f"Failures on {_count(others, 'other pod')}." if others else ""),
+        }
+        yield from ((label, text) for label, text in facts.items() if text)
+    if model.progress:
+        yield "Stage", Text(_stage(model.progress))
+    if model.detail:
+        yield "Note", Text(model.detail)
+    if model.url and model.available and not failure:
+        yield "URL", Text(model.url)
+    if model.restarts and not failure:
+        yield "Restarts", Text(f"{model.restarts} in its present pods")
+    for number, earlier in enumerate(model.recent_failures):
+        yield "" if number else "Earlier", _earlier(earlier)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _hang(console: Console, lead: Text, text: Text) -> None:
+    """Prints `text` after `lead`, with its further lines aligned under its first."""
+    width = max(console.width - lead.cell_len, _NARROWEST_TEXT)
+    for number, line in enumerate(text.wrap(console, width, overflow="fold")):
+        line.rstrip()
+        start = " " * lead.cell_len if number else lead
+        console.print(Text.assemble(start, line), soft_wrap=True)

@@ -1,0 +1,99 @@
+"""What `why` has to say. These records are also its JSON output."""
+
+from datetime import datetime
+from enum import StrEnum
+
+import msgspec
+
+from plainserve.api.status import Progress, RecentFailure
+from plainserve_cli.exits import Exit
+
+
+class State(StrEnum):
+    """The word that `why` prints for a model. It decides the exit code."""
+
+    SERVING = "Serving"
+    STANDBY = "Standby"
+    NOT_READY = "NotReady"
+    PENDING = "Pending"
+    LOADING = "Loading"
+    UPDATING = "Updating"
+    UPDATE_FAILED = "UpdateFailed"
+    DEGRADED = "Degraded"
+    FAILED = "Failed"
+    NO_ERROR_FOUND = "NoErrorFound"
+    """Only of a saved log, which cannot show that anything serves."""
+
+    @property
+    def exit_code(self) -> Exit:
+        if self in (State.SERVING, State.STANDBY, State.NO_ERROR_FOUND):
+            return Exit.SERVING
+        failing = self in (State.UPDATE_FAILED, State.DEGRADED, State.FAILED)
+        return Exit.FAILING if failing else Exit.NOT_YET
+
+
+class Source(StrEnum):
+    """Where a failure was found."""
+
+    POD = "pod"
+    STATUS = "status"
+    LOG = "log"
+    CLUSTER = "cluster"
+    """In other objects, such as its Service."""
+
+
+class FailureReport(msgspec.Struct, frozen=True, rename="camel"):
+    """A model's failure, with text that is safe to print."""
+
+    reason: str
+    summary: str
+    cause: str
+    evidence: str
+    hint: str
+    source: Source
+    pod: str = ""
+    node: str = ""
+    container: str = ""
+    exit_code: int | None = None
+    restarts: int = 0
+    other_pods: int = 0
+    command: str = ""
+    since: datetime | None = None
+    fit_command: str = ""
+
+
+class ModelReport(msgspec.Struct, frozen=True, rename="camel"):
+    """All that is said about one model."""
+
+    kind: str
+    namespace: str
+    name: str
+    state: State
+    available: bool
+    model_serving: str
+    """The child of a ModelBooster."""
+    ready_pods: int | None
+    pods: int | None
+    url: str
+    detail: str
+    failure: FailureReport | None
+    progress: Progress | None = None
+    recent_failures: tuple[RecentFailure, ...] = ()
+    restarts: int | None = None
+    """Of the containers of its present pods."""
+    unverified: bool = False
+    """It counts as available, but no probe has asked its engine."""
+    draining_pods: int = 0
+    controllers_down: tuple[str, ...] = ()
+
+
+class Report(msgspec.Struct, frozen=True):
+    """The whole output: the models, and notes on what could not be read."""
+
+    models: list[ModelReport]
+    notes: list[str]
+
+    @property
+    def exit_code(self) -> Exit:
+        codes = {model.state.exit_code for model in self.models}
+        return next((code for code in (Exit.FAILING, Exit.NOT_YET) if code in codes), Exit.SERVING)

@@ -1,0 +1,109 @@
+"""Selects the one failure to show, from the pods as they are now and from the stored status."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+
+from plainserve.api.meta import EPOCH
+from plainserve.api.pod import Pod
+from plainserve.api.reasons import is_wait
+from plainserve.failure import EvidenceSource, Failure
+from plainserve.failure.lifetime import fault_of
+from plainserve.failure.ranking import rank
+from plainserve_cli.commands.why.adapters.base import View
+from plainserve_cli.commands.why.outages import Outage
+from plainserve_extractor.controller.public import EvidenceRequest
+from plainserve_extractor.public import Thresholds, classify, to_failure
+
+
+class SelectedFailure(NamedTuple):
+    """The failure that is shown for a model."""
+
+    failure: Failure
+    request: EvidenceRequest | None = None
+    """Set where a pod shows the failure now. Otherwise only the stored status does."""
+    others: int = 0
+    """How many further pods have a failure."""
+    is_outage: bool = False
+    """Neither a pod nor the status shows it."""
+
+
+def select_failure(
+    view: View, now: datetime, among: Callable[[Pod], bool] | None = None
+) -> SelectedFailure | None:
+    """With `among`, only those pods count, and nothing else does."""
+    found, outage = _of_pods_or_status(view, now, among), None if among else view.outage(now)
+    if outage is None:
+        return found
+    # A pod's own failure has a cause, but matters less than a Service that no request gets through.
+    explains = found and not is_wait(found.failure) and outage.reason != Outage.NO_ENDPOINTS
+    is_rejection = found and not found.request and view.is_rejected(found.failure)
+    return found if explains or is_rejection else SelectedFailure(outage, is_outage=True)
+
+
+def _of_pods_or_status(
+    view: View, now: datetime, among: Callable[[Pod], bool] | None
+) -> SelectedFailure | None:
+    stored, pods = view.stored_failure(), view.slots()
+    if among:
+        stored, pods = None, {slot: pod for slot, pod in pods.items() if among(pod)}
+    if stored and view.is_rejected(stored):
+        # What older pods suffer is then beside the point.
+        return SelectedFailure(stored)
+    failures, requests = {}, {}
+    for slot, pod in pods.items():
+        history = classify(None, pod, now, Thresholds())
+        if history.failure and history.classification:
+            failures[slot] = history.failure
+            requests[slot] = EvidenceRequest(pod, history.classification)
+        elif obstacle := view.obstacles.get(pod.uid):
+            failures[slot] = to_failure(obstacle.classification, pod, now)
+            requests[slot] = obstacle
+    if stored and (home := view.slot_of(stored.pod)):
+        if home in pods and not failures and has_recovered(view):
+            return None  # the status lags behind
+        failures.setdefault(home, stored)
+    if not failures:
+        return SelectedFailure(stored) if stored else None
+    slot, failure = rank(failures, pods, view.roles())[0]
+    return SelectedFailure(failure, requests.get(slot), len(requests.keys() - {slot}))
+
+
+def has_recovered(view: View) -> bool:
+    """A pod that was evicted stays ready while it drains."""
+    pods = view.slots().values()
+    return bool(pods) and all(pod.ready and not pod.terminating for pod in pods)
+
+
+def failing_since(selected: SelectedFailure, stored: Failure | None) -> datetime | None:
+    """When the failure began, as far as a single look can tell."""
+    failure, request = selected.failure, selected.request
+    if stored and stored.reason == failure.reason and stored.first_seen_time != EPOCH:
+        return stored.first_seen_time
+    if request is None:
+        return None if failure.first_seen_time == EPOCH else failure.first_seen_time
+    pod, began = request.pod, request.classification.since
+    # A pod dates only the last of its crashes, and most other failures not at all.
+    if began is None or (failure.exit_code is not None and failure.restart_count):
+        return pod.changed_at("Ready") or pod.metadata.creation_timestamp
+    return began
+
+
+def with_stored_words(failure: Failure, stored: Failure | None) -> Failure:
+    """The extractor may have read a log that is gone by now, or that the user may not read."""
+    if stored is None or stored.pod != failure.pod or fault_of(stored) != fault_of(failure):
+        return failure
+    was_read = failure.evidence_source >= EvidenceSource.EVENT
+    speaks_for_itself = failure.exit_code is None and bool(failure.evidence)
+    if failure.cause or (not stored.cause and (was_read or speaks_for_itself)):
+        return failure
+    return msgspec.structs.replace(
+        failure,
+        message=stored.message,
+        summary=stored.summary,
+        evidence=stored.evidence,
+        cause=stored.cause,
+        hint=stored.hint,
+    )

@@ -1,0 +1,180 @@
+"""What the booster needs to know of an inference engine."""
+
+import ipaddress
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from plainserve.api.meta import Json
+from plainserve.engines.config import EngineConfig
+from plainserve.validation.violation import Path, Violation
+
+# Twice the time after which the status says that the engine is not ready.
+LOAD_SECONDS = 3600
+# From the load-format of vLLM and SGLang to the --format of plainserve-download.
+_WEIGHT_FORMATS = {"pt": "pytorch", "npcache": "pytorch", "mistral": "mistral", "gguf": "gguf"}
+# The load-formats that need safetensors or PyTorch's files at the top of the folder.
+_USUAL_LOADERS = ("", "auto", "hf", "safetensors", "pt", "npcache", "mistral")
+
+
+@dataclass(frozen=True)
+class Worker:
+    """One item of backend.workers."""
+
+    spec: Json
+    path: Path
+    role: str
+    replicas: int
+    pods: int
+    config: EngineConfig
+
+    def path_of(self, flag: str) -> Path:
+        return (*self.path, "config", self.config.written.get(flag, flag))
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What the command line of one engine container is made from."""
+
+    worker: Worker
+    entry: bool
+    """False for the further pods of an engine that spans several."""
+    model_path: str
+    model_files: Sequence[str]
+    served_name: str
+    variables: Mapping[str, str]
+    """Those of backend.env that have a literal value."""
+    on_nvidia: bool
+    from_repository: bool
+    """The model's folder is a copy of a hub's repository, and so holds nothing of other models."""
+    ipv6: bool
+
+    @property
+    def any_address(self) -> str:
+        """The host at which the probes and the Service reach an engine."""
+        return "::" if self.ipv6 else "0.0.0.0"
+
+
+class Endpoint(NamedTuple):
+    """Where an engine serves HTTP. Its /health and /metrics are below the prefix."""
+
+    scheme: str
+    port: int
+    prefix: str = ""
+
+
+class Engine(ABC):
+    """An engine overrides what is abstract, and whichever defaults do not fit it."""
+
+    name: str
+    """In lower case, for the names of containers."""
+    title: str
+    """For messages."""
+    request_gauges: Sequence[str]
+    """The metrics that count running and waiting requests. A pod drains until they are zero."""
+    step_counters: Sequence[str]
+    """The metrics that move while it works. With requests, and none of these moving, it is hung."""
+    self_test: str = ""
+    """A path at which it tests its own loop, for the hangs that its gauges do not show."""
+    drains_on_sigterm: bool = False
+    """Then a worker needs no gauges. It stays until its entry pod has stopped."""
+    router_name: str = "vLLM"
+    """Kthena's ModelServer knows only vLLM and SGLang. It routes any OpenAI API as the former."""
+    has_runtime_sidecar: bool = False
+    """Kthena's runtime sidecar can read this engine's metrics."""
+    name_flags: Sequence[str] = ("served-model-name",)
+    """The names of the flag that names the model in requests."""
+    model_flags: Sequence[str] = ("model",)
+    """The names of the flag that has the path to load."""
+    picks_model_files: bool = False
+    """Its command chooses among the model's files by backend.modelFiles."""
+    needs_gguf_plugin: bool = False
+    """Its official image cannot load GGUF."""
+    long_names: Mapping[str, str] = {}
+    """What its short flags stand for, where it would not take them after two dashes."""
+
+    @abstractmethod
+    def command(self, launch: Launch) -> Json:
+        """The container's `command` and `args`. Text goes through `literal` or `for_kubelet`."""
+
+    @abstractmethod
+    def check(self, worker: Worker) -> Iterator[Violation]:
+        """The engine's own rules for a worker, beyond those that `checks` has for all."""
+
+    def check_together(self, workers: Sequence[Worker]) -> Iterator[Violation]:
+        """The rules that tie the workers to each other. They come in role order."""
+        return iter(())
+
+    def device_flags(self, config: EngineConfig) -> tuple[str, str] | None:
+        """The flags for the tensor and pipeline size, whose product is the devices it needs."""
+        return None
+
+    @property
+    def hang_gauges(self) -> Sequence[str]:
+        """Those of `request_gauges` whose requests the engine can always get on with."""
+        return self.request_gauges
+
+    def flags_we_read(self, config: EngineConfig) -> Sequence[str]:
+        """Those whose values shape the pod, its download or its Service, before any pod exists."""
+        weights = ("revision", "load-format", "config-format")
+        return ("port", *self.name_flags, *weights, *(self.device_flags(config) or ()))
+
+    def checks_hangs_by_default(self, config: EngineConfig) -> bool:
+        return not self.wakes_when_scraped(config)
+
+    def wakes_when_scraped(self, config: EngineConfig) -> bool:
+        """It frees its memory while it is idle, and a request for its metrics ends that."""
+        return False
+
+    def local_only_flag(self, config: EngineConfig) -> str:
+        """The flag that keeps it from listening at the pod's address, or empty."""
+        return "host" if _is_loopback(config.first_text("host")) else ""
+
+    def endpoint(self, config: EngineConfig) -> Endpoint:
+        return Endpoint("https" if config.values.get("ssl-certfile") else "http", config.port)
+
+    def served_name(self, config: EngineConfig) -> str:
+        """Empty if the user has set none."""
+        return config.first_text(config.name_in_use(*self.name_flags))
+
+    def env(self, worker: Worker) -> list[Json]:
+        return []
+
+    def download_flags(self, worker: Worker) -> list[str]:
+        """For plainserve-download: which weights the engine needs. They are ready for `args`."""
+        config, named = worker.config, self.weight_format(worker)
+        flags = ["--format", named] if named else []
+        loader = config.first_text("load-format").lower()
+        if loader == "dummy" or config.values.keys() & self.model_flags:
+            return [*flags, "--allow-no-weights"]
+        return flags + (["--strict-format"] if loader in _USUAL_LOADERS else [])
+
+    def weight_format(self, worker: Worker) -> str:
+        """The downloader's name for the weights that it prefers. Empty for safetensors."""
+        flags = ("load-format", "config-format")
+        named = (worker.config.first_text(flag).lower() for flag in flags)
+        return _WEIGHT_FORMATS.get(next((n for n in named if n not in ("", "auto")), ""), "")
+
+    def kv_connector(self, worker: Worker) -> str:
+        """The ModelServer's name for the connector between prefill and decode, if any."""
+        return ""
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host.strip("[]").removeprefix("::ffff:"))
+    except ValueError:
+        return host.lower().rstrip(".") in ("localhost", "ip6-localhost")
+    return address.is_loopback
+
+
+def literal(arguments: Iterable[str]) -> list[str]:
+    """The kubelet expands $(NAME) in arguments, and turns $$ into $. This undoes both."""
+    return [re.sub(r"\$(?=[$(])", "$$", argument) for argument in arguments]
+
+
+def from_pod(name: str, field: str) -> Json:
+    """A variable that holds one of the pod's own fields."""
+    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": field}}}

@@ -1,0 +1,146 @@
+"""vLLM, alone or as a pair of prefill and decode engines."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from plainserve.api.meta import Json
+from plainserve.engines import checks
+from plainserve.engines.config import EngineConfig, as_switch, as_text, escaped, for_kubelet
+from plainserve.engines.engine import LOAD_SECONDS, Engine, Launch, Worker, from_pod, literal
+from plainserve.engines.vllm import flags, kv_transfer
+from plainserve.validation.violation import Violation
+from plainserve_agent import scripts
+
+_SERVE = ("vllm", "serve")
+# Until 0.12, vLLM loaded the Hugging Face weights of a repository that has both.
+_BEFORE_MISTRAL_DETECTION = re.compile(r":v?0\.(?:[0-9]|1[01])\.[0-9][^/]*$")
+_SIZES = ("tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size")
+_LAUNCHER_FLAGS = ("nnodes", "node-rank", "master-addr", "headless")
+
+
+def _uses_ray(config: EngineConfig) -> bool:
+    return config.values.get("distributed-executor-backend") == "ray"
+
+
+class VLLM(Engine):
+    """It spans pods with its own launcher, or with Ray if the config asks for that."""
+
+    name, title = "vllm", "vLLM"
+    request_gauges = ("vllm:num_requests_running", "vllm:num_requests_waiting")
+    # A step of a chunked prefill gives no token, but does fill the cache.
+    step_counters = (
+        "vllm:iteration_tokens_total_count",
+        "vllm:kv_cache_usage_perc",
+        "vllm:prompt_tokens_total",
+        "vllm:generation_tokens_total",
+    )
+    # It must answer within a third of the shortest timeout. Older releases answer 404.
+    self_test = "/health_generate?timeout_s=5"
+    has_runtime_sidecar = True
+    needs_gguf_plugin = True
+    long_names = flags.LONG_NAMES
+
+    def command(self, launch: Launch) -> Json:
+        worker = launch.worker
+        values = dict(worker.config.values)
+        if not self.served_name(worker.config):
+            values["served-model-name"] = escaped(launch.served_name)
+        if launch.ipv6:
+            values.setdefault("host", launch.any_address)
+        if worker.pods > 1 and not any(size in values for size in _SIZES):
+            values["pipeline-parallel-size"] = worker.pods
+        if not launch.entry:
+            values.pop("api-server-count", None)  # a headless engine refuses it
+        path = as_text(values.pop("model", escaped(launch.model_path)))
+        arguments = list(map(for_kubelet, [path, *flags.flags(values)]))
+        serve = literal(scripts.command("start", *_SERVE))
+        if worker.pods == 1:
+            return {"command": serve, "args": arguments}
+        if not _uses_ray(worker.config):
+            arguments += ["--nnodes", str(worker.pods), "--master-addr", "$(ENTRY_ADDRESS)"]
+            rank = ["0"] if launch.entry else ["$(WORKER_INDEX)", "--headless"]
+            return {"command": serve, "args": [*arguments, "--node-rank", *rank]}
+        if launch.entry:
+            return {"command": literal(scripts.command("ray-head", *_SERVE)), "args": arguments}
+        return {"command": literal(scripts.command("ray-worker"))}
+
+    def check(self, worker: Worker) -> Iterator[Violation]:
+        values = worker.config.values
+        spread = (name for name in values if name == "model" or flags.is_spread(name, values[name]))
+        yield from checks.check_arguments(self, worker, spread)
+        yield from checks.check_launcher_flags(worker, _LAUNCHER_FLAGS)
+        yield from checks.check_hub_flags(self, worker)
+        yield from checks.check_sizes(worker, _SIZES)
+        if any(size in values for size in _SIZES) and not _uses_ray(worker.config):
+            yield from checks.check_even_spread(worker, (*_SIZES, "prefill-context-parallel-size"))
+        yield from kv_transfer.check_form(worker)
+
+    def device_flags(self, config: EngineConfig) -> tuple[str, str]:
+        return _SIZES[:2]
+
+    def flags_we_read(self, config: EngineConfig) -> Sequence[str]:
+        launcher = ("prefill-context-parallel-size", "distributed-executor-backend")
+        return (*super().flags_we_read(config), *_SIZES, *launcher)
+
+    def weight_format(self, worker: Worker) -> str:
+        # By default, vLLM takes Mistral's own weights, config and tokenizer where it finds them.
+        choices = ("load-format", "config-format", "tokenizer-mode")
+        named = {worker.config.first_text(flag).lower() for flag in choices}
+        detects = not _BEFORE_MISTRAL_DETECTION.search(worker.spec.get("image", ""))
+        is_open = named <= {"", "auto", "mistral"}
+        return "mistral" if is_open and detects else super().weight_format(worker)
+
+    def local_only_flag(self, config: EngineConfig) -> str:
+        return "uds" if config.values.get("uds") else super().local_only_flag(config)
+
+    def checks_hangs_by_default(self, config: EngineConfig) -> bool:
+        # An engine that was put to sleep looks hung.
+        return as_switch(config.values.get("enable-sleep-mode", False)) is False
+
+    def env(self, worker: Worker) -> list[Json]:
+        def optional(name: str, kind: str, source: str) -> Json:
+            reference = {"name": source, "key": name, "optional": True}
+            return {"name": name, "valueFrom": {kind: reference}}
+
+        return [
+            # With several API servers, vLLM otherwise gives up on a load after ten minutes.
+            {"name": "VLLM_ENGINE_READY_TIMEOUT_S", "value": str(LOAD_SECONDS)},
+            optional("REDIS_HOST", "configMapKeyRef", "redis-config"),
+            optional("REDIS_PORT", "configMapKeyRef", "redis-config"),
+            optional("REDIS_PASSWORD", "secretKeyRef", "redis-secret"),
+        ]
+
+
+class DisaggregatedVLLM(VLLM):
+    """One engine prefills and another decodes. Each is one pod."""
+
+    @property
+    def hang_gauges(self) -> Sequence[str]:
+        return self.request_gauges[:1]  # a waiting request may be waiting for the other engine
+
+    def command(self, launch: Launch) -> Json:
+        plain, connector = super().command(launch), kv_transfer.connector(launch.worker)
+        skip = launch.variables.get("KTHENA_SKIP_ENGINE_DEPENDENCY_INSTALL", "").lower()
+        if skip in ("1", "t", "true") or not (launch.on_nvidia and connector and connector.package):
+            return plain
+        install = scripts.command("install-connector", connector.module, connector.package, *_SERVE)
+        return plain | {"command": literal(install)}
+
+    def check_together(self, workers: Sequence[Worker]) -> Iterator[Violation]:
+        return kv_transfer.check_pair(*workers)
+
+    def env(self, worker: Worker) -> list[Json]:
+        env = [
+            *super().env(worker),
+            {"name": "HF_HUB_OFFLINE", "value": "1"},
+            # NIXL tells its peer to fetch the cache from this address, by default localhost.
+            from_pod("VLLM_NIXL_SIDE_CHANNEL_HOST", "status.podIP"),
+        ]
+        if worker.role == "prefill":
+            return [*env, from_pod("HCCL_IF_IP", "status.podIP")]
+        libraries = ("GLOO", "TP", "HCCL")
+        return env + [{"name": f"{name}_SOCKET_IFNAME", "value": "eth0"} for name in libraries]
+
+    def kv_connector(self, worker: Worker) -> str:
+        connector = kv_transfer.connector(worker)
+        return connector.server_type if connector else ""

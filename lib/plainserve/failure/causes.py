@@ -1,0 +1,154 @@
+"""The one catalogue of causes, read from causes.toml and catalogue/, and how rules match."""
+
+import re
+from collections.abc import Iterable
+from enum import StrEnum, auto
+from functools import cached_property
+from importlib import resources
+from typing import TypeVar
+
+import msgspec
+
+# An escape such as \S, and the P of a named group, mean something else in lower case.
+_SYNTAX_OR_LETTER = re.compile(r"(\\.|\(\?P)|[A-Z]")
+
+_File = TypeVar("_File")
+
+
+class Source(StrEnum):
+    """The text that a rule is tried on."""
+
+    AGENT = auto()
+    """The last line of one of our own commands in a model's pod."""
+    DOWNLOAD = auto()
+    """A log, where the error is about fetching the model."""
+    ENGINE = auto()
+    """A log, for any other error."""
+    SIGNAL = auto()
+    """The name of the signal that ended a program, such as SIGKILL."""
+    SCHEDULER = auto()
+    """The message of a pod's PodScheduled condition, or of an Event of its PodGroup."""
+    IMAGE = auto()
+    """The message of a container that waits for its image."""
+    CONFIG = auto()
+    """The message of a CreateContainerConfigError."""
+    START = auto()
+    """The message of a container that cannot be created or started."""
+    NODE = auto()
+    """The message of a pod that was evicted, or that its node rejected."""
+    EVENT = auto()
+    """A pod's Warning Event."""
+    REJECTION = auto()
+    """The API server's answer when it will not create an object."""
+    FIELDS = auto()
+    """No text. The code finds the cause in structured fields, and asks for the rule by name."""
+
+
+class Weight(StrEnum):
+    """How a log rule competes with the other errors in the same log.
+
+    Where several rules match one error, the weight that is listed first here wins.
+    """
+
+    DECISIVE = auto()
+    """Specific enough to beat any unknown error, wherever that stands."""
+    ORDINARY = auto()
+    """Labels an error, but gives it no precedence: harmless lines use the same words."""
+    CLUE = auto()
+    """Logged below error level. It counts when nothing got further and no exception follows."""
+    SYMPTOM = auto()
+    """Often the result of something else, so an earlier exception or a clue beats it."""
+    VAGUE = auto()
+    """Says little more than that the program gave up, so any error before it beats it."""
+    BROAD = auto()
+    """Knows only an error's general form. It labels one that is unknown and not a wrapper."""
+
+
+class Rule(msgspec.Struct, forbid_unknown_fields=True, eq=False, dict=True):
+    """One way to recognise a cause, and the fix to give then. A cause may have several."""
+
+    cause: str
+    """A PascalCase label. It is public, and never changes."""
+    when: str
+    """What has happened, for the docs."""
+    hint: str
+    """What to change, in words that hold for any program that the patterns match. It is one or
+    two sentences, and at most 250 bytes."""
+    sources: tuple[Source, ...]
+    """The docs list the rule under the first."""
+    patterns: tuple[str, ...] = ()
+    """Regular expressions. The rule matches if one is found in the text, in any letter case."""
+    examples: tuple[str, ...] = ()
+    """Lines as programs print them. The tests require one for each pattern."""
+    weight: Weight = Weight.DECISIVE
+    hint_for: dict[str, str] = {}
+    """The fix in one program's own flags and variables."""
+    figure: str = ""
+    """A sentence that opens the fix, with `{n}` for the number in the pattern's group `n`. It
+    stands apart so that every fix ends in fixed words, by which a stored message is read."""
+
+    @cached_property
+    def compiled(self) -> tuple[re.Pattern[str], ...]:
+        # Lower-casing both sides is several times faster than re.IGNORECASE, and separate
+        # patterns let `re` skip ahead to each one's literal start.
+        return tuple(re.compile(_lower(p), re.MULTILINE) for p in self.patterns)
+
+    def fix(self, text: str, program: str | None) -> str:
+        """The fix for `text`, an error of that program which this rule has matched."""
+        hint = self.hint_for.get(program, self.hint) if program else self.hint
+        match = self.search(text.lower()) if self.figure else None
+        number = match.groupdict().get("n") if match else None
+        return f"{self.figure.format(n=number)} {hint}" if number else hint
+
+    def search(self, lowered: str) -> re.Match[str] | None:
+        """Searches a text that is in lower case already."""
+        for pattern in self.compiled:
+            if match := pattern.search(lowered):
+                return match
+        return None
+
+
+class _Subject(msgspec.Struct, forbid_unknown_fields=True):
+    rules: tuple[Rule, ...]
+
+
+class _Catalogue(_Subject):
+    subjects: tuple[str, ...]
+    hints: dict[str, str]
+    former_hints: dict[str, str]
+
+
+def _lower(pattern: str) -> str:
+    return _SYNTAX_OR_LETTER.sub(lambda match: match[1] or match[0].lower(), pattern)
+
+
+def _read(name: str, form: type[_File]) -> _File:
+    return msgspec.toml.decode(resources.files(__package__).joinpath(name).read_bytes(), type=form)
+
+
+_CATALOGUE = _read("causes.toml", _Catalogue)
+_SUBJECTS = [_read(f"catalogue/{name}.toml", _Subject) for name in _CATALOGUE.subjects]
+
+RULES = tuple(rule for subject in (*_SUBJECTS, _CATALOGUE) for rule in subject.rules)
+HINTS = _CATALOGUE.hints
+"""By name, the fixes that go with a reason while no cause is known."""
+CAUSE_BY_HINT = (
+    _CATALOGUE.former_hints
+    | dict.fromkeys(HINTS.values(), "")
+    | {hint: rule.cause for rule in RULES for hint in (rule.hint, *rule.hint_for.values())}
+)
+"""Every fix that a stored message may end in."""
+
+
+def rules_for(*sources: Source) -> tuple[Rule, ...]:
+    """The rules for any of these sources, in the order in which they are tried."""
+    return tuple(rule for rule in RULES if not set(sources).isdisjoint(rule.sources))
+
+
+def rule_for(cause: str, source: Source) -> Rule:
+    return next(rule for rule in rules_for(source) if rule.cause == cause)
+
+
+def first_match(rules: Iterable[Rule], text: str) -> Rule | None:
+    lowered = text.lower()
+    return next((rule for rule in rules if rule.search(lowered)), None)

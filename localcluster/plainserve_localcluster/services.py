@@ -1,0 +1,86 @@
+"""The three services, each as a process of its own on free loopback ports."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+import urllib3
+
+from plainserve_localcluster.processes import Process, free_port
+
+NAMES = ("extractor", "serving", "booster")
+
+
+class Service(Process):
+    def __init__(self, name: str, kubeconfig: Path, logs: Path, flags: Sequence[str]) -> None:
+        self.grpc_address = f"127.0.0.1:{free_port()}"
+        self.metrics_address = f"127.0.0.1:{free_port()}"
+        # A surrounding pod or the user's own settings must not point it at another cluster.
+        env = {
+            k: v for k, v in os.environ.items() if not k.startswith(("KUBERNETES_", "PLAINSERVE_"))
+        }
+        env |= {"KUBECONFIG": str(kubeconfig), "no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
+        addresses = [
+            f"--grpc-address={self.grpc_address}",
+            f"--metrics-address={self.metrics_address}",
+        ]
+        super().__init__(
+            [script(f"plainserve-{name}"), *addresses, *flags], logs / f"{name}.log", env
+        )
+
+    def http(self, path: str) -> str | None:
+        """The body of a successful answer."""
+        try:
+            response = urllib3.request(
+                "GET", f"http://{self.metrics_address}{path}", retries=False, timeout=5
+            )
+        except urllib3.exceptions.HTTPError:
+            return None
+        return response.data.decode() if response.status == 200 else None
+
+    def wait_ready(self) -> None:
+        self.wait_for(lambda: self.http("/readyz"))
+
+
+def script(name: str) -> str:
+    """The command that was installed with us, whether or not it is on the PATH."""
+    beside = (Path(program).parent / name for program in (sys.executable, sys.argv[0]))
+    return next((str(path) for path in beside if path.exists()), name)
+
+
+class Services:
+    """A context manager that runs all three."""
+
+    def __init__(
+        self,
+        kubeconfig: Path,
+        logs: Path,
+        common: Sequence[str] = (),
+        own: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        self.all = {
+            name: Service(name, kubeconfig, logs, [*common, *(own or {}).get(name, ())])
+            for name in NAMES
+        }
+        self.extractor, self.serving, self.booster = self.all.values()
+        self.serving.command += [
+            f"--extractor-address={self.extractor.grpc_address}",
+            f"--booster-address={self.booster.grpc_address}",
+        ]
+
+    def __enter__(self) -> Self:
+        try:
+            for service in self.all.values():
+                service.start()
+            for service in self.all.values():
+                service.wait_ready()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for service in self.all.values():
+            service.stop()

@@ -1,0 +1,175 @@
+"""Splits the end of a log into lines, and takes the loggers' prefixes off them."""
+
+import enum
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from plainserve.engines.log_profile import CLOCK
+from plainserve.text import printable
+from plainserve_extractor.diagnosis.programs import PROFILES
+
+# Eight workers that each print a chained traceback come to about 200 KB and 1,500 lines.
+_MAX_CHARACTERS = 512 * 1024
+_MAX_LINES = 6000
+MAX_LINE_LENGTH = 8 * 1024
+_MIN_LINE_COST = 16  # or a flood of empty lines would be walked one by one
+_MAX_PREFIXES = 8
+
+
+class Level(enum.Enum):
+    """The level that a line's prefix states."""
+
+    UNSTATED = enum.auto()
+    BELOW_ERROR = enum.auto()
+    ERROR = enum.auto()
+
+
+class Line(NamedTuple):
+    """One line of a log, without its prefixes."""
+
+    text: str
+    """Keeps its indentation, which tells a traceback's frames from its exception."""
+
+    level: Level
+    process: str
+    """Which process wrote it, where the prefix says so. Their lines interleave."""
+
+    logger: str
+    """The rest of the prefix. The lines of one message share it, or only the first has one."""
+
+
+_PROCESS_PATTERNS = (
+    *(pattern for profile in PROFILES for pattern in profile.process_prefixes),
+    # The runtime's timestamp, unless it opens a Rust logger's prefix.
+    rf"\d{{4}}-\d\d-\d\dT{CLOCK}Z (?:std(?:out|err) [FP] )?(?! ?[A-Z]{{4,5}} [a-z])",
+)
+# The first that matches is taken off.
+_LOGGER_PATTERNS = (
+    *(pattern for profile in PROFILES for pattern in profile.logger_prefixes),
+    # The kubelet cuts a termination message at any byte, also within a prefix.
+    r"[\w:. -]{0,30}\[[\w/]{1,80}\.py:\d+\] |(?:\w{0,30} )?p?i?d?=?\d+\) (?=ERROR |INFO |WARNING )",
+)
+_PREFIXES = tuple(re.compile(pattern) for pattern in _PROCESS_PATTERNS + _LOGGER_PATTERNS)
+# tqdm leaves the cursor behind its bar, so the next message can follow on the same line.
+_PROGRESS_BAR = re.compile(r"^.{0,200}?\d%.{0,200}?\[[\d:]+<[^\]]{1,60}\] ?")
+_LOGFMT_FIELD = re.compile(r'(?:^| )([\w.]++)=(?:"((?:[^"\\]|\\.)*+)"?|(\S*))')
+_ESCAPED = re.compile(r'\\([nt"\\])')
+_UNESCAPED = {"n": "\n", "t": " "}
+
+
+def read_lines(raw_lines: Iterable[str]) -> Iterator[Line]:
+    in_key = False
+    for raw in raw_lines:
+        for line in _parse(_PROGRESS_BAR.sub("", printable(raw)).rstrip()):
+            # A key's lines cannot be recognised one by one, so they are dropped here.
+            if in_key and " " not in line.text.strip():
+                continue
+            in_key = "-----BEGIN " in line.text and "-----END " not in line.text
+            if not line.text.startswith("-----END "):
+                yield line
+
+
+def last_lines(log: str | bytes) -> list[str]:
+    """Walks back from the end, so that a huge log is neither decoded nor copied."""
+    lines: list[str] = []
+    end, budget = len(log), _MAX_CHARACTERS
+    while end > 0 and budget > 0 and len(lines) < _MAX_LINES:
+        start = _after_last(log, "\n", 0, end)
+        if end - start <= MAX_LINE_LENGTH:
+            found = _text(log, start, end).split("\r")
+        else:
+            # Of a line that keeps being redrawn, the first and the last state are enough.
+            starts = sorted({start, _after_last(log, "\r", start, end - 1)})
+            found = [_line_opening(log, at, end) for at in starts]
+        lines += [line for line in reversed(found) if line]
+        budget -= min(max(end - start, _MIN_LINE_COST), 2 * MAX_LINE_LENGTH)
+        end = start - 1
+    return lines[::-1]
+
+
+def _after_last(log: str | bytes, mark: str, start: int, end: int) -> int:
+    at = log.rfind(mark, start, end) if isinstance(log, str) else log.rfind(ord(mark), start, end)
+    return max(at + 1, start)
+
+
+def _text(log: str | bytes, start: int, end: int) -> str:
+    piece = log[start:end]
+    return piece if isinstance(piece, str) else piece.decode(errors="replace")
+
+
+def _line_opening(log: str | bytes, start: int, end: int) -> str:
+    text, redrawn, _ = _text(log, start, min(end, start + MAX_LINE_LENGTH)).partition("\r")
+    if redrawn or end - start <= MAX_LINE_LENGTH:
+        return text
+    # Half a secret may no longer look like one, so the word that was cut goes.
+    return text[: max(text.rfind(" "), len(text) // 2)]
+
+
+def _parse(text: str) -> Iterator[Line]:
+    line = _strip_prefixes(text)
+    structured = _json_message(line.text) or _logfmt_message(line.text) or _quoted_message(line)
+    if structured is None:
+        yield line
+        return
+    level, message = structured
+    for part in message.splitlines():
+        yield Line(printable(part).rstrip(), level, line.process, text[:200])
+
+
+def _strip_prefixes(text: str) -> Line:
+    level, process, logger = Level.UNSTATED, "", ""
+    for _ in range(_MAX_PREFIXES):
+        prefix = next(filter(None, (pattern.match(text) for pattern in _PREFIXES)), None)
+        if prefix is None:
+            break
+        fields = prefix.groupdict()
+        if level is Level.UNSTATED:
+            level = _level(fields.get("level") or "")
+        process = process or fields.get("process") or ""
+        if prefix.re.pattern not in _PROCESS_PATTERNS:
+            logger += prefix[0].strip()
+        text = text[prefix.end() :]
+    return Line(text, level, process, logger)
+
+
+def _level(name: str) -> Level:
+    if not name:
+        return Level.UNSTATED
+    return Level.ERROR if name[0].upper() in "ECFP" else Level.BELOW_ERROR
+
+
+def _json_message(text: str) -> tuple[Level, str] | None:
+    if not text.startswith('{"'):
+        return None
+    try:
+        record = msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+    level = record.get("level") or record.get("levelname") or record.get("severity")
+    if isinstance(record.get("fields"), dict):
+        record |= record["fields"]
+    parts = (record.get(key) for key in ("message", "msg", "error", "exc_info", "exception"))
+    message = "\n".join(part for part in parts if isinstance(part, str))
+    return (_level(level if isinstance(level, str) else ""), message) if message else None
+
+
+def _logfmt_message(text: str) -> tuple[Level, str] | None:
+    if not text.startswith(("time=", "ts=", "level=")):
+        return None
+    fields = {name: quoted or bare for name, quoted, bare in _LOGFMT_FIELD.findall(text)}
+    message = ": ".join(filter(None, map(fields.get, ("msg", "error", "err"))))
+    return (_level(fields.get("level", "")), _unescape(message)) if message else None
+
+
+def _quoted_message(line: Line) -> tuple[Level, str] | None:
+    """Triton puts each message in quotation marks, with its line breaks escaped."""
+    if line.level is Level.UNSTATED or not (line.text.startswith('"') and line.text.endswith('"')):
+        return None
+    return line.level, _unescape(line.text[1:-1])
+
+
+def _unescape(text: str) -> str:
+    return _ESCAPED.sub(lambda match: _UNESCAPED.get(match[1], match[1]), text)

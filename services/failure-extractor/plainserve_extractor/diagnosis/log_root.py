@@ -1,0 +1,159 @@
+"""Chooses, among a log's messages, the error that the others follow from.
+
+Neither the first line that says "Error" nor the last line is reliably the cause: engines log
+errors that they survive, and each parent process wraps its child's failure in one of its own.
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+from plainserve.failure.causes import Rule, Source, Weight, first_match, rules_for
+from plainserve_extractor.diagnosis import programs, signals
+from plainserve_extractor.diagnosis.log_errors import Kind, Message
+from plainserve_extractor.diagnosis.log_quote import opening
+
+LOG_RULES = tuple(
+    rule
+    for weight in Weight
+    for rule in rules_for(Source.AGENT, Source.DOWNLOAD, Source.ENGINE)
+    if rule.weight is weight
+)
+WRAPPER = programs.any_of(lambda profile: profile.wrappers)
+
+_STATED = {Kind.EXCEPTION, Kind.LOGGED_ERROR}
+# The less a message looks like an error, the surer a rule must be to make it one.
+_WEIGHTS_FOR = {
+    Kind.EXCEPTION: set(Weight),
+    Kind.LOGGED_ERROR: set(Weight),
+    Kind.COMPLAINT: set(Weight),
+    Kind.PLAIN: {Weight.DECISIVE, Weight.CLUE, Weight.SYMPTOM},
+    Kind.REMARK: {Weight.CLUE},
+}
+# A complaint that more messages than this follow, and no error, did not stop the program.
+_LAST_WORDS = 5
+
+
+class _Rank(IntEnum):
+    """docs/causes.md lists these."""
+
+    DECISIVE = auto()
+    EXCEPTION = auto()
+    CLUE = auto()
+    SYMPTOM = auto()
+    KNOWN = auto()
+    UNKNOWN = auto()
+    RAISED_WRAPPER = auto()
+    LOGGED_WRAPPER = auto()
+
+
+_RANK_OF_WEIGHT = {
+    Weight.DECISIVE: _Rank.DECISIVE,
+    Weight.CLUE: _Rank.CLUE,
+    Weight.SYMPTOM: _Rank.SYMPTOM,
+    Weight.VAGUE: _Rank.UNKNOWN,
+}
+
+
+class Error(NamedTuple):
+    """A message that tells of an error, and the rule that knows it, if one does."""
+
+    message: Message
+    rule: Rule | None
+
+    @property
+    def weight(self) -> Weight | None:
+        return self.rule.weight if self.rule else None
+
+    @property
+    def is_known(self) -> bool:
+        return self.weight not in {None, Weight.BROAD}
+
+    @property
+    def is_wrapper(self) -> bool:
+        return self.rule is None and _wraps(self.message)
+
+
+def find_errors(messages: Sequence[Message], rules: Sequence[Rule] = LOG_RULES) -> list[Error]:
+    """The errors that the program did not get past, in their order."""
+    standing = [message for message in messages if not message.survived]
+    rules_by_kind = {kind: _candidates(kind, standing, rules) for kind in Kind}
+    errors: list[Error] = []
+    since_error = 0
+    for message in reversed(standing):
+        error = Error(message, _rule_for(message, rules_by_kind[message.kind]))
+        if _counts(error, is_last=since_error <= _LAST_WORDS):
+            errors.append(error)
+            since_error = 0
+        else:
+            since_error += 1
+    return errors[::-1]
+
+
+def root_of(errors: Sequence[Error]) -> Error:
+    """The first error of the highest rank."""
+    consequences = {Weight.SYMPTOM, Weight.VAGUE}
+    first = next((at for at, e in enumerate(errors) if e.weight in consequences), len(errors))
+    ranks = [_rank(error, follows_symptom=at > first) for at, error in enumerate(errors)]
+    root = errors[ranks.index(min(ranks))]
+    return root if root.is_known else _known_replacement(root, errors) or root
+
+
+def best_advice(root: Error, errors: Sequence[Error]) -> Error:
+    """An engine may catch an error and raise it again with advice, which has a rule of its own."""
+    for rule in LOG_RULES:
+        if root.rule and rule.cause == root.rule.cause:
+            for error in (root, *errors):
+                if error.rule is rule:
+                    return error
+    return root
+
+
+def _candidates(kind: Kind, messages: Sequence[Message], rules: Sequence[Rule]) -> list[Rule]:
+    """One search of all the messages of a kind spares most rules a search of each."""
+    text = "\n".join(message.text for message in messages if message.kind is kind).lower()
+    return [rule for rule in rules if rule.weight in _WEIGHTS_FOR[kind] and rule.search(text)]
+
+
+def _rule_for(message: Message, rules: Sequence[Rule]) -> Rule | None:
+    rule = first_match(rules, message.text)
+    if rule and rule.weight is not Weight.BROAD:
+        return rule
+    if message.kind in _STATED and (signal := signals.reported_in(message.lines[0])):
+        return signal.rule
+    return None if rule is None or _wraps(message) else rule
+
+
+def _counts(error: Error, *, is_last: bool) -> bool:
+    message = error.message
+    if error.weight is Weight.DECISIVE:
+        return True
+    if message.kind is Kind.COMPLAINT:
+        return is_last or error.weight in {Weight.CLUE, Weight.SYMPTOM}
+    return error.rule is not None or message.kind in _STATED
+
+
+def _wraps(message: Message) -> bool:
+    head, *details = message.lines
+    announces_another = head.endswith(":") and " " in head and not details
+    return announces_another or bool(WRAPPER.search(opening(message.lines)))
+
+
+def _rank(error: Error, *, follows_symptom: bool) -> _Rank:
+    raised = error.message.kind is Kind.EXCEPTION
+    if error.weight in _RANK_OF_WEIGHT:
+        return _RANK_OF_WEIGHT[error.weight]
+    if error.is_wrapper:
+        return _Rank.RAISED_WRAPPER if raised else _Rank.LOGGED_WRAPPER
+    if raised and not follows_symptom:
+        return _Rank.EXCEPTION
+    return _Rank.KNOWN if error.is_known else _Rank.UNKNOWN
+
+
+def _known_replacement(root: Error, errors: Sequence[Error]) -> Error | None:
+    """A library may turn a low-level exception into one that a rule knows."""
+    ordinary = {id(e.message): e for e in errors if e.weight is Weight.ORDINARY}
+    message = root.message.replaced_by
+    while message and id(message) not in ordinary:
+        message = message.replaced_by
+    return ordinary.get(id(message))

@@ -1,1 +1,0 @@
-"""Turns logs and Kubernetes messages into a quotable line, a cause and a fix. No I/O."""
