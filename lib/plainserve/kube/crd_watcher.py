@@ -9,31 +9,49 @@ import msgspec
 
 from plainserve.api.kinds import Kind
 from plainserve.api.meta import Object, Record
-from plainserve.api.status import ModelStatus, Status
 from plainserve.kube.client import Client
 from plainserve.kube.informer import Informer
 
 T = TypeVar("T", bound=Object)
-
-
-class _Section(Record, frozen=True):
-    # Only the names are wanted, and Kthena's schemas run to a megabyte.
-    properties: "dict[str, _Section]" = msgspec.field(default_factory=dict)
-    open_ended: bool = msgspec.field(default=False, name="x-kubernetes-preserve-unknown-fields")
-
-
-class _Root(Record, frozen=True):
-    properties: dict[str, _Section] = msgspec.field(default_factory=dict)
+R = TypeVar("R", bound=Record)
 
 
 class _Schema(Record, frozen=True):
-    root: _Root = msgspec.field(default_factory=_Root, name="openAPIV3Schema")
+    """Only what decides which fields are kept, since Kthena's schemas run to a megabyte."""
+
+    properties: "dict[str, _Schema]" = msgspec.field(default_factory=dict)
+    items: "_Schema | None" = None
+    additional_properties: "_Schema | bool" = False
+    open_ended: bool = msgspec.field(default=False, name="x-kubernetes-preserve-unknown-fields")
+
+    def field(self, name: str) -> "_Schema | None":
+        """None for a field that the API server drops."""
+        if name in self.properties:
+            return self.properties[name]
+        if isinstance(self.additional_properties, _Schema):
+            return self.additional_properties
+        return _ANYTHING if self.open_ended or self.additional_properties else None
+
+    def prune(self, value: object) -> object:
+        if isinstance(value, dict):
+            kept = ((name, schema) for name in value if (schema := self.field(name)))
+            return {name: schema.prune(value[name]) for name, schema in kept}
+        if isinstance(value, list | tuple) and self.items:
+            return [self.items.prune(item) for item in value]
+        return value
+
+
+_ANYTHING = _Schema(open_ended=True)
+
+
+class _Validation(Record, frozen=True):
+    root: _Schema = msgspec.field(default_factory=_Schema, name="openAPIV3Schema")
 
 
 class _Version(Record, frozen=True):
     name: str
     served: bool = False
-    schema: _Schema = msgspec.field(default_factory=_Schema)
+    schema: _Validation = msgspec.field(default_factory=_Validation)
 
 
 class _Spec(Record, frozen=True):
@@ -54,16 +72,6 @@ class _Crd(Object, frozen=True):
         return any((c["type"], c["status"]) == ("Established", "True") for c in conditions)
 
 
-S = TypeVar("S", bound=Status)
-
-_FAILURE_SUMMARY = ("modelStatus", "lastFailureInfo", "summary")
-_ROLLBACK = ("modelStatus", "rollback")
-_OWN_FIELDS = (
-    ("recent_failures", "recentFailures", ()),
-    ("replicas", "replicas", None),
-    ("label_selector", "labelSelector", ""),
-    ("last_good_revision", "lastGoodRevision", ""),
-)
 _CRD = Kind(
     "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", _Crd
 )
@@ -92,41 +100,20 @@ class CrdWatcher:
 
     def has_field(self, section: str, field: str) -> bool:
         """Whether the schema keeps a field directly under `spec` or `status`."""
-        return self._has_path(section, field)
+        schema = self._section(section)
+        return schema is not None and schema.field(field) is not None
 
-    def _has_path(self, section: str, *path: str) -> bool:
+    def prune_status(self, status: R) -> R:
+        """The status as the API server would store it.
+
+        Kthena's CRDs and our older ones drop some fields, so writing those would never end.
+        """
+        schema = self._section("status") or _ANYTHING
+        return msgspec.convert(schema.prune(msgspec.to_builtins(status)), type(status))
+
+    def _section(self, name: str) -> _Schema | None:
         version = self._version()
-        schema = version.schema.root.properties.get(section) if version else None
-        for name in path:
-            if schema is None or schema.open_ended:
-                break
-            schema = schema.properties.get(name)
-        return schema is not None
-
-    def prune_status(self, status: S) -> S:
-        """The status as the API server would store it. Kthena's CRDs prune the common status."""
-        replace, model = msgspec.structs.replace, status.model_status
-        unset = {
-            attribute: empty
-            for attribute, field, empty in _OWN_FIELDS
-            if getattr(status, attribute, empty) != empty and not self.has_field("status", field)
-        }
-        status = replace(status, **unset)
-        if self.has_field("status", "modelStatus"):
-            return replace(status, model_status=model and self._without_newer_fields(model))
-        return replace(status, url="", address=None, grpc_url="", components={}, model_status=None)
-
-    def _without_newer_fields(self, model: ModelStatus) -> ModelStatus:
-        """The first release's CRDs prune progress, rollbacks and the parts of a message."""
-        replace, info = msgspec.structs.replace, model.last_failure_info
-        if model.progress and not self._has_path("status", "modelStatus", "progress"):
-            model = replace(model, progress=None)
-        if model.rollback and not self._has_path("status", *_ROLLBACK):
-            model = replace(model, rollback=None)
-        if info is None or self._has_path("status", *_FAILURE_SUMMARY):
-            return model
-        info = replace(info, summary="", evidence="", violations=(), unlisted_violations=0)
-        return replace(model, last_failure_info=info)
+        return version.schema.root.field(name) if version else None
 
     def _version(self) -> _Version | None:
         crd = self._informer.store.get(("", self._kind.crd_name))
