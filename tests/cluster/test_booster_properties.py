@@ -13,7 +13,7 @@ from plainserve.validation.structure import child_of
 from plainserve.validation.violation import InvalidSpecError
 from plainserve_booster.conversion.origin import trace
 from plainserve_booster.conversion.validation import read_model
-from plainserve_cli.commands.render.groups import group_objects
+from plainserve_cli.commands.render.output import group_objects
 from plainserve_cli.files.preview import Settings, preview
 from plainserve_serving.failures import rejections
 from tests.support.conversion import NO_SIDECAR, WITH_HELPER, WITH_SIDECAR, owner_of

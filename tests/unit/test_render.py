@@ -156,10 +156,17 @@ def test_json_has_lines_too():
 
 
 def test_a_json_field_is_on_the_line_of_its_key():
-    (document,) = documents.parse('\n{"a\\"":\n[\n1e3,\n"\\ud83d"],\n"<<"\n:\n{}}')
-    assert document.value == {'a"': [1000, "\ufffd"], "<<": {}}
+    (document,) = documents.parse('\n{"a\\"":\n[\n1e3,\n"b"],\n"<<":\n{}}')
+    assert document.value == {'a"': [1000, "b"], "<<": {}}
     paths = [(), ('a"',), ('a"', 0), ('a"', 1), ("<<",)]
     assert [document.line_of(path) for path in paths] == [2, 2, 4, 5, 6]
+
+
+def test_json_that_is_no_yaml_is_on_the_line_of_its_document():
+    first, second = documents.parse('\n{"a":\n[1e3, "\\ud83d"],\n"<<"\n:\n{}}\n{"b": 1,\n"b": 2}')
+    assert (first.value, second.value) == ({"a": [1000, "\ufffd"], "<<": {}}, {"b": 2})
+    assert first.line_of(("a", 1)) == 2
+    assert list(second.repeated_keys()) == [(("b",), 7)]
 
 
 @pytest.mark.parametrize(
@@ -212,7 +219,10 @@ BAD = {
     "no object": ("just words", "1: must be a Kubernetes object"),
     "no name": (TEXT.replace("name: demo", "labels: {}"), "3: metadata.name: is required"),
     "a key twice": (TEXT + "          seed: 2\n", "16: spec.backend.workers[0].config.seed: is wr"),
-    "a JSON key twice": (json.dumps(MANIFEST)[:-1] + ',\n"kind": "ModelBooster"}', "2: kind: is"),
+    "a JSON key twice": (
+        json.dumps(MANIFEST, ensure_ascii=False)[:-1] + ',\n"kind": "ModelBooster"}',
+        "2: kind: is",
+    ),
     "yes as a name": (TEXT.replace("demo", "yes"), "4: metadata.name: must be a string, not true"),
     "infinity": (TEXT.replace("1e+06", ".inf"), "12: Kubernetes has no number .inf"),
     "a null key": (TEXT.replace("seed", "~"), "12: a key must be text"),

@@ -285,7 +285,7 @@ def test_any_bytes_get_an_answer(start, rest):
 
 def test_the_kubernetes_client_is_not_imported():
     """It would take most of the second in which a log is to be explained."""
-    program = "import sys, plainserve_cli.main, plainserve_cli.commands.why.saved_log.run;"
-        "print(*sys.modules)"
+    command = "plainserve_cli.commands.why.saved_log.run"
+    program = f"import sys, plainserve_cli.main, {command}; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"kubernetes", "aiohttp", "grpc"} & set(modules)

@@ -51,6 +51,8 @@ _SPECS = {
     kinds.MODEL_BOOSTER.name: booster_schema.SPEC,
     kinds.MODEL_SERVING.name: serving_schema.SPEC,
 }
+# No tag, a channel, or one of llama.cpp's variants without its build, such as server-cuda13.
+_FLOATING_TAG = re.compile(r"|latest(-.*)?|nightly|main|dev|(server|full)(?!.*-b[0-9]+$)(-.*)?")
 
 
 @dataclass(frozen=True)
@@ -169,7 +171,7 @@ def _booster(owner: Object, spec: Json, settings: Settings) -> Preview:
         [child for child in (serving, children.service, children.server, children.route) if child],
         child,
         serving_spec,
-        list(warnings_for(model)),
+        list(_warnings(model)),
     )
 
 
@@ -194,14 +196,8 @@ def _check_pods(serving_spec: Json) -> Iterator[Violation]:
             yield from pod_template.check_whole(written, path)
 
 
-# MERGED: What may run today, and so is not refused, but is likely to fail.
-
-
-# No tag, a channel, or one of llama.cpp's variants without its build, such as server-cuda13.
-_FLOATING_TAG = re.compile(r"|latest(-.*)?|nightly|main|dev|(server|full)(?!.*-b[0-9]+$)(-.*)?")
-
-
-def warnings_for(model: Model) -> Iterator[Violation]:
+def _warnings(model: Model) -> Iterator[Violation]:
+    """What may run today, and so is not refused, but is likely to fail."""
     for worker in model.workers:
         image = worker.spec["image"]
         tag = image.rpartition("/")[2].partition(":")[2]

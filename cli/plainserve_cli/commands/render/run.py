@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from plainserve.api import kinds
 from plainserve.api.meta import Json
 from plainserve.text import one_line
-from plainserve.validation.violation import InvalidSpecError, Violation, quoted
-from plainserve_cli.commands.render import groups
+from plainserve.validation.violation import InvalidSpecError, quoted
+from plainserve_cli.commands.render import output
 from plainserve_cli.commands.render.output import as_yaml
 from plainserve_cli.downtime import downtime_warning
-from plainserve_cli.files import documents, source
+from plainserve_cli.files.manifests import Found, place, read_objects
 from plainserve_cli.files.preview import Preview, Settings, preview
-from plainserve_cli.files.selection import Found, objects_in
+from plainserve_cli.files.source import UnreadableError
 
 MAX_PODS_PER_MODEL = 50
 MAX_ERRORS = 200
@@ -31,15 +31,13 @@ class Run:
         self._printed_bytes = 0
 
     def render_file(self, name: str) -> None:
-        shown = "<stdin>" if name == source.STDIN else name
         try:
-            parsed = documents.parse(source.read_text(name))
-        except source.UnreadableError as error:
-            self._error(shown, error.line, str(error))
+            objects = read_objects(name)
+        except UnreadableError as error:
+            self._error(name, error.line, str(error))
             return
-        for document in parsed:
-            for found in objects_in(document):
-                self._render_object(shown, found)
+        for found in objects:
+            self._render_object(name, found)
 
     def finish(self) -> None:
         sys.stdout.flush()
@@ -54,31 +52,26 @@ class Run:
             self._note(file, node.line, f"skipped the kind {quoted(node.value.get('kind'))}")
             return
         self._models += 1
-        errors = [
-            (line, Violation(path, "is written twice; keep one of them"))
-            for path, line in node.repeated_keys()
-        ]
-        violations, result = list(found.violations), None
         try:
             result = preview(found.kind, node.value, self._settings) if found.kind else None
+            errors = found.errors()
         except InvalidSpecError as error:
-            violations = error.violations
-        errors += [(node.line_of(violation.path), violation) for violation in violations]
-        for line, violation in sorted(errors, key=lambda error: error[0]):
-            self._error(file, line, str(violation) if violation.path else violation.problem)
+            result, errors = None, found.errors(error.violations)
+        for line, problem in errors:
+            self._error(file, line, problem)
         if result is not None and not errors and not self._quiet:
             self._print_model(file, node.line, result)
-            for doubt in result.warnings:
-                _say(f"{file}:{node.line_of(doubt.path)}: warning: {doubt}")
+            for risk in result.warnings:
+                _say(f"{place(file, node.line_of(risk.path))}: warning: {risk}")
             if warning := downtime_warning(result.spec):
-                _say(f"{file}:{node.line}: warning: {warning}")
+                _say(f"{place(file, node.line)}: warning: {warning}")
 
     def _print_model(self, file: str, line: int, result: Preview) -> None:
         self._print(result.children)
-        pods = self._print(groups.group_objects(result.serving, result.spec))
+        pods = self._print(output.group_objects(result.serving, result.spec))
         if self._printed_bytes >= MAX_OUTPUT_BYTES:
             self._note(file, line, "valid, but not printed in full: the output is at its limit")
-        elif pods < (total := groups.count_pods(result.spec)):
+        elif pods < (total := output.count_pods(result.spec)):
             self._note(file, line, f"printed the first {pods} of {total} pods")
 
     def _print(self, objects: Iterable[Json]) -> int:
@@ -94,11 +87,11 @@ class Run:
     def _error(self, file: str, line: int, problem: str) -> None:
         self.errors += 1
         if self.errors <= MAX_ERRORS:
-            _say(f"{file}:{line}: {problem}" if line else f"{file}: {problem}")
+            _say(f"{place(file, line)}: {problem}")
 
     def _note(self, file: str, line: int, text: str) -> None:
         if not self._quiet:
-            _say(f"{file}:{line}: note: {text}")
+            _say(f"{place(file, line)}: note: {text}")
 
 
 def _say(text: str) -> None:

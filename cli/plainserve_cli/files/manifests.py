@@ -1,14 +1,15 @@
-"""Finds the ModelBoosters and ModelServings among documents, also those that are misnamed."""
+"""Finds the ModelBoosters and ModelServings in a file, also those that are misnamed."""
 
 import difflib
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from plainserve.api import kinds
 from plainserve.api.meta import Json
 from plainserve.validation.violation import Violation, quoted
-from plainserve_cli.files.nodes import Node
+from plainserve_cli.files import documents, source
+from plainserve_cli.files.documents import Node
 
 _OUR_KINDS = {kind.name.lower(): kind.name for kind in (kinds.MODEL_BOOSTER, kinds.MODEL_SERVING)}
 _OUR_VERSION = kinds.MODEL_BOOSTER.api_version
@@ -22,8 +23,30 @@ class Found(NamedTuple):
     """Empty for another kind, and where there are violations."""
     violations: tuple[Violation, ...] = ()
 
+    def errors(self, of_spec: Iterable[Violation] = ()) -> list[tuple[int, str]]:
+        """All that is wrong with it, with the line of each, from the top of the file."""
+        errors = [
+            (line, Violation(path, "is written twice; keep one of them"))
+            for path, line in self.node.repeated_keys()
+        ]
+        errors += [(self.node.line_of(v.path), v) for v in (*self.violations, *of_spec)]
+        errors.sort(key=lambda error: error[0])
+        return [(line, str(v) if v.path else v.problem) for line, v in errors]
 
-def objects_in(document: Node, inherited: Json | None = None) -> Iterator[Found]:
+
+def read_objects(name: str) -> list[Found]:
+    """Reads a file or standard input. Raises UnreadableError."""
+    parsed = documents.parse(source.read_text(name))
+    return [found for document in parsed for found in _objects_in(document)]
+
+
+def place(name: str, line: int = 0) -> str:
+    """A file and a line, as compilers write them. Line 0 stands for the whole file."""
+    shown = "<stdin>" if name == source.STDIN else name
+    return f"{shown}:{line}" if line else shown
+
+
+def _objects_in(document: Node, inherited: Json | None = None) -> Iterator[Found]:
     """The document, or the items of a List."""
     if not isinstance(document.value, dict):
         problem = f"must be a Kubernetes object with a kind, not {quoted(document.value)}"
@@ -49,7 +72,7 @@ def _items(document: Node, fields: Json) -> Iterator[Found]:
     inherited = {"apiVersion": fields.get("apiVersion"), "kind": kind} if kind else {}
     _, items = (document.children or {})["items"]
     for _, item in (items.children or {}).values():
-        yield from objects_in(item, inherited)
+        yield from _objects_in(item, inherited)
 
 
 def _check_type(fields: Json) -> Iterator[Violation]:
