@@ -4,9 +4,7 @@ import asyncio
 
 import pytest
 
-from plainserve.api.status import Component, Copies, ModelStatus, ServingStatus
 from plainserve.kube.pacing import PATIENCE_SECONDS, BurstDetector, PacedQueue, Urgency
-from plainserve_serving.status.changes import is_significant_change
 
 
 class Clock:
@@ -25,17 +23,6 @@ def storm(bursts, seconds):
     for _ in range(seconds * 20):
         bursts.clock.now += 0.05
         bursts.record_activity()
-
-
-@pytest.mark.parametrize(
-    ("burst", "pause", "quiet"),
-    [(0, 0.05, False), (0, 0.11, True), (3, 0.4, False), (3, 0.6, True)],
-)
-def test_a_long_burst_needs_a_longer_pause(bursts, burst, pause, quiet):
-    bursts.record_activity()
-    storm(bursts, burst)
-    bursts.clock.now += pause
-    assert bursts.quiet is quiet
 
 
 async def test_keys_go_by_urgency_and_then_in_order(bursts):
@@ -74,6 +61,21 @@ async def test_what_can_wait_does_until_a_pause_or_the_end_of_its_patience(burst
     assert await taking == "a"
 
 
+@pytest.mark.parametrize(
+    ("burst", "pause", "held"),
+    [(0, 0.05, True), (0, 0.11, False), (3, 0.4, True), (3, 0.6, False)],
+)
+async def test_a_long_burst_needs_a_longer_pause(bursts, burst, pause, held):
+    queue = PacedQueue(bursts)
+    bursts.record_activity()
+    storm(bursts, burst)
+    bursts.clock.now += pause
+    queue.add("a", Urgency.SOON)
+    taking = asyncio.create_task(queue.take())
+    assert await is_held(taking) is held
+    taking.cancel()
+
+
 async def test_an_urgent_key_passes_one_that_waits(bursts):
     queue = PacedQueue(bursts)
     bursts.record_activity()
@@ -84,16 +86,3 @@ async def test_an_urgent_key_passes_one_that_waits(bursts):
     assert (await first, await is_held(second)) == ("urgent", True)
     bursts.clock.now += 1
     assert await second == "patient"
-
-
-@pytest.mark.parametrize(
-    ("failed", "served", "news"), [(2, "v1", False), (3, "v1", True), (3, "", False)]
-)
-def test_of_the_counts_only_the_loss_of_the_last_group_is_news(failed, served, news):
-    def status(count):
-        components = {"leader": Component(latest_ready_revision=served)}
-        return ServingStatus(
-            components=components, model_status=ModelStatus(copies=Copies(3, count))
-        )
-
-    assert is_significant_change(status(1), status(failed)) is news

@@ -1,15 +1,28 @@
-"""Siblings hold one copy of what they have in common, and lose nothing by it."""
+"""Decoding cuts off only what is too deep, and siblings hold one copy of what they share."""
 
 import json
 
 import msgspec
 
+from plainserve.api import decoding
 from plainserve.api.decoding import shared
 from plainserve.api.pod import Pod
 from plainserve.failure import Failure
 from plainserve.service import proto_conversion
-from plainserve_serving.spec.revisions import revision_of
 from tests.support import pods
+
+
+def test_a_wide_document_and_brackets_in_strings_are_left_alone():
+    text = json.dumps({"wide": [{"a": []}] * 1000, "text": '\\"' + "[{" * 1000}).encode()
+    assert decoding.cut(text) == text
+
+
+def test_each_deep_branch_is_cut_and_stays_over_the_limit():
+    branch = "[" * 9000 + '"]]\\"]"' + "]" * 9000
+    document = json.loads(decoding.cut(f'{{"a":{branch},"b":{branch},"last":1}}'.encode()))
+    assert document["last"] == 1
+    assert document["a"] == document["b"]
+    assert decoding.MAX_DEPTH < json.dumps(document["a"]).count("[") < decoding.MAX_DEPTH + 20
 
 
 def test_pods_of_one_template_share_their_containers_but_not_their_labels():
@@ -30,12 +43,6 @@ def test_reports_of_one_cause_share_its_fix():
     )
     assert first == second == failure
     assert first.hint is second.hint
-
-
-def test_models_share_the_scripts_in_their_templates():
-    text = '[{"name": "a", "workerReplicas": 0, "entryTemplate": {"args": ["sleep 600"]}}]'
-    first, second = (revision_of(json.loads(text)).roles["a"].entry for _ in "ab")
-    assert first["args"][0] is second["args"][0]
 
 
 def test_values_that_python_calls_equal_keep_their_spelling():

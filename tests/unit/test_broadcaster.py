@@ -1,4 +1,4 @@
-"""What a feed sends to its subscribers, and how it treats a slow one."""
+"""What a broadcaster sends to its subscribers, and how it treats a slow one."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from plainserve.service import broadcaster
 from plainserve.service.broadcaster import Broadcaster, TooSlowError
 
 
-async def test_a_feed_sends_bounded_chunks_then_a_marker_then_the_latest_per_key():
+async def test_it_sends_bounded_chunks_then_a_marker_then_the_latest_per_key():
     source = Broadcaster()
     for number in range(broadcaster.CHUNK_SIZE + 1):
         source.publish(number, number)
