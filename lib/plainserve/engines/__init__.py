@@ -1,14 +1,41 @@
-"""The inference engines. To add one, write its module, and name it here and in the CRD's schema."""
+"""The registry of inference engines. A new engine is a folder here, and its name in `FOLDERS`.
+
+The CRD's schema, the booster, the diagnosis of logs and `plainserve fit` all follow from that list.
+An engine's folder holds:
+
+- `__init__.py`, with `BACKENDS`: an `Engine` for each value of backend.type that it adds.
+- `launch.py`, with those subclasses of `engine.Engine`: its command, its checks and its metrics.
+- `log.py`, with `PROFILE`, a `log_profile.Profile`. Without it, only the general rules for logs
+  apply, and the catalogue's `hint_for` cannot name the engine.
+- `memory.py`, with `ESTIMATOR`, a `memory.Estimator`. Without it, `fit` answers Unknown.
+
+The last two are imported on first use, so that a program loads only what it needs.
+"""
+
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 
 from plainserve.engines.engine import Engine
-from plainserve.engines.llamacpp.launch import LlamaCpp
-from plainserve.engines.sglang.launch import SGLang
-from plainserve.engines.vllm.launch import VLLM, DisaggregatedVLLM
+from plainserve.engines.log_profile import Profile
+
+# The commonest comes first. The CRD lists the backend types in this order.
+FOLDERS = ("vllm", "sglang", "llamacpp")
+
+_PACKAGES = [import_module(f"{__name__}.{folder}") for folder in FOLDERS]
 
 ENGINES: dict[str, Engine] = {
-    "vLLM": VLLM(),
-    "vLLMDisaggregated": DisaggregatedVLLM(),
-    "SGLang": SGLang(),
-    "LlamaCpp": LlamaCpp(),
+    backend_type: engine
+    for package in _PACKAGES
+    for backend_type, engine in package.BACKENDS.items()
 }
 """By backend.type."""
+
+
+def log_profiles() -> list[Profile]:
+    return [log.PROFILE for package in _PACKAGES if (log := _optional_module(package, "log"))]
+
+
+def _optional_module(package: ModuleType, name: str) -> ModuleType | None:
+    module = f"{package.__name__}.{name}"
+    return import_module(module) if find_spec(module) else None

@@ -45,9 +45,11 @@ class Profile(NamedTuple):
     """
 
     program: str | None = None
-    """Whose words its fixes are in. A library has none."""
+    """Its key in the catalogue's `hint_for`. A library has none."""
     marks: tuple[str, ...] = ()
     """Show that a log or an image is this program's. Each opens with fixed text, for speed."""
+    tried_before: tuple[str, ...] = ()
+    """The programs whose marks can occur in this one's log too, such as an engine it embeds."""
     process_prefixes: tuple[str, ...] = ()
     """Name the process that wrote a line, in the group `process`."""
     logger_prefixes: tuple[str, ...] = ()

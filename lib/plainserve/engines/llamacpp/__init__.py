@@ -1,1 +1,5 @@
-"""llama.cpp."""
+"""llama.cpp's server."""
+
+from plainserve.engines.llamacpp.launch import LlamaCpp
+
+BACKENDS = {"LlamaCpp": LlamaCpp()}

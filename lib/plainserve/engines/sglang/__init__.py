@@ -1,1 +1,5 @@
 """SGLang."""
+
+from plainserve.engines.sglang.launch import SGLang
+
+BACKENDS = {"SGLang": SGLang()}

@@ -15,6 +15,7 @@ PROFILE = Profile(
         r"Scheduler hit an exception",
         r" TP\d+(?: [EP]P\d+)?\] ",
     ),
+    tried_before=("vllm",),
     logger_prefixes=(rf"\[{TIME}(?: (?P<process>[\w ]{{1,40}}))?\] ?",),
     wrappers=(
         r"Received sigquit|hit an exception|died during initialization|scheduler is dead",
