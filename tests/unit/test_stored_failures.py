@@ -1,7 +1,4 @@
-"""A failure is read back alike from our fields, the first release's and a bare condition."""
-
-import json
-from pathlib import Path
+"""A failure is read back alike from all its fields, from those of 8605d91 and from a condition."""
 
 import pytest
 from msgspec.structs import replace
@@ -10,8 +7,7 @@ from plainserve.api import kinds
 from plainserve.api.meta import Object, ObjectMeta
 from plainserve.api.status import Condition, FailureInfo, ModelStatus, Status
 from plainserve.failure import message
-from plainserve.failure.causes import RULES
-from plainserve.failure.lifetime import fault_of, is_same_fault
+from plainserve.failure.lifetime import fault_of, is_same_fault, merge_failure
 from plainserve.failure.status import invalid_spec, read_stored
 from plainserve.service import proto_conversion
 from plainserve.validation.violation import Violation
@@ -19,7 +15,6 @@ from plainserve_serving.failures import rejections
 from tests.support.pods import at
 from tests.unit.test_recordings import EXPECTED, replay
 
-RELEASED_HINTS = json.loads(Path(__file__).with_name("released_hints.json").read_text())
 QUOTA = 'pods "m-0" is forbidden: exceeded quota: gpus, used: 8'
 REJECTIONS = {
     "QuotaExceeded": rejections.by_server(QUOTA),
@@ -82,13 +77,36 @@ def test_a_condition_alone_gives_the_cause_of_an_oom_kill():
     assert "memory limit" in failure.hint
 
 
-def test_every_present_and_released_fix_gives_its_cause():
-    for hint, cause in (RELEASED_HINTS | {rule.hint: rule.cause for rule in RULES}).items():
-        text = message.compose("m-0", "failed", evidence="Error: odd.", hint=hint)
-        failure = from_condition("ContainerCrashed", text).failure
-        assert (failure.evidence, failure.cause, failure.hint) == ("Error: odd.", cause, hint), (
-            "a released fix that was reworded belongs under [former_hints] in causes.toml"
-        )
+@pytest.mark.parametrize("has_fields", [True, False], ids=["our CRDs", "Kthena's CRDs"])
+@pytest.mark.parametrize("name", ["insufficient-gpu", "missing-secret", "out-of-memory"])
+def test_a_failure_stays_the_same_one_when_its_fix_is_reworded(name, has_fields):
+    *_, last = replay(name)
+    report, former = last.failure, "Add 2 GPUs. So we used to advise."
+    text = report.message.replace(report.hint, former)
+    info = FailureInfo(report.reason, text, cause=report.cause, hint=former)
+    condition = Condition("Available", "False", report.reason, text)
+    stored = read_stored(condition, info if has_fields else None).failure
+    assert (stored.message, fault_of(stored)) == (text, fault_of(report))
+    assert " ".join(parts(stored)[2:4]).count("advise") + stored.hint.count("advise") == 1
+
+    # The Warning Events and the history both go by `is_same_fault`.
+    assert is_same_fault(stored, from_condition(report.reason, report.message).failure)
+    standing = replace(stored, pod_uid=report.pod_uid)
+    for update in (replace(report, evidence_pending=True), report):
+        assert is_same_fault(standing, update)
+        standing = merge_failure(standing, update)
+    assert (standing.cause, standing.message) == (
+        report.cause,
+        text if has_fields else report.message,
+    )
+
+
+def test_another_fault_is_not_taken_for_one_whose_fix_was_reworded():
+    *_, last = replay("missing-secret")
+    report = last.failure
+    text = report.message.replace(report.hint, "Do this.").replace("hf-token", "keys")
+    stored = replace(from_condition(report.reason, text).failure, pod_uid=report.pod_uid)
+    assert not is_same_fault(stored, report)
 
 
 def test_fields_are_believed_whatever_the_message_says():

@@ -115,7 +115,6 @@ class _Subject(msgspec.Struct, forbid_unknown_fields=True):
 class _Catalogue(_Subject):
     subjects: tuple[str, ...]
     hints: dict[str, str]
-    former_hints: dict[str, str]
 
 
 def _lower(pattern: str) -> str:
@@ -132,12 +131,10 @@ _SUBJECTS = [_read(f"catalogue/{name}.toml", _Subject) for name in _CATALOGUE.su
 RULES = tuple(rule for subject in (*_SUBJECTS, _CATALOGUE) for rule in subject.rules)
 HINTS = _CATALOGUE.hints
 """By name, the fixes that go with a reason while no cause is known."""
-CAUSE_BY_HINT = (
-    _CATALOGUE.former_hints
-    | dict.fromkeys(HINTS.values(), "")
-    | {hint: rule.cause for rule in RULES for hint in (rule.hint, *rule.hint_for.values())}
-)
-"""Every fix that a stored message may end in."""
+CAUSE_BY_HINT = dict.fromkeys(HINTS.values(), "") | {
+    hint: rule.cause for rule in RULES for hint in (rule.hint, *rule.hint_for.values())
+}
+"""Each fix with its cause, for Kthena's CRDs, which store only the message that ends in it."""
 
 
 def rules_for(*sources: Source) -> tuple[Rule, ...]:

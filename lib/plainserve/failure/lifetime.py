@@ -54,7 +54,11 @@ def _is_worded_alike(old: Failure, new: Failure, *, ignore_figures: bool) -> boo
         first, second = (sentence(f"{f.summary}: {f.evidence}") for f in (old, new))
     else:
         first, second = old.message, new.message
-    return first == second or (ignore_figures and without_figures(first) == without_figures(second))
+    if ignore_figures:
+        first, second = without_figures(first), without_figures(second)
+    # A fix that has been reworded since it was stored is read back as the end of the evidence.
+    may_end_in_fix = bool(new.hint) and not old.hint
+    return first == second or (may_end_in_fix and first.startswith(f"{second} "))
 
 
 def without_figures(text: str) -> str:
