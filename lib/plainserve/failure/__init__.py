@@ -1,4 +1,15 @@
-"""The record of one failure, as the extractor reports it and serving keeps it."""
+"""The record of one failure, and the rules about failures that the services and the CLI share.
+
+- causes.py: the catalogue of causes and fixes, read from causes.toml and catalogue/
+- message.py: the one line that describes a failure
+- lifetime.py: whether a report repeats the standing failure, and which words are kept
+- ending.py: when a failure is over
+- ranking.py: which of a model's failures is shown
+- retries.py: whether another try can cure a failure
+- status.py: a failure in a stored status, and the history there
+- startup.py: a starting pod's progress, and whether it is shown beside a failure
+- quota.py: the figures in a ResourceQuota's refusal
+"""
 
 from datetime import datetime
 from enum import IntEnum
@@ -56,5 +67,5 @@ class Failure(Record, frozen=True):
 
     @property
     def restored(self) -> bool:
-        """It was read back from a stored status, which does not hold every field."""
+        """The failure was read back from a stored status, which does not hold every field."""
         return not self.resource_version

@@ -53,7 +53,7 @@ class Weight(StrEnum):
     DECISIVE = auto()
     """Specific enough to beat any unknown error, wherever that stands."""
     ORDINARY = auto()
-    """Labels an error, but gives it no precedence: harmless lines use the same words."""
+    """Names an error's cause but gives it no precedence, as harmless lines use the same words."""
     CLUE = auto()
     """Logged below error level. It counts when nothing got further and no exception follows."""
     SYMPTOM = auto()
@@ -61,7 +61,7 @@ class Weight(StrEnum):
     VAGUE = auto()
     """Says little more than that the program gave up, so any error before it beats it."""
     BROAD = auto()
-    """Knows only an error's general form. It labels one that is unknown and not a wrapper."""
+    """Matches only an error's general form, and names the cause where no other rule does."""
 
 
 class Rule(msgspec.Struct, forbid_unknown_fields=True, eq=False, dict=True):
@@ -84,8 +84,8 @@ class Rule(msgspec.Struct, forbid_unknown_fields=True, eq=False, dict=True):
     hint_for: dict[str, str] = {}
     """The fix in one program's own flags and variables."""
     figure: str = ""
-    """A sentence that opens the fix, with `{n}` for the number in the pattern's group `n`. It
-    stands apart so that every fix ends in fixed words, by which a stored message is read."""
+    """A sentence that opens the fix, with `{n}` for the number in the pattern's group `n`. It is
+    kept out of `hint`, because a stored message is matched to its cause by its last words."""
 
     @cached_property
     def compiled(self) -> tuple[re.Pattern[str], ...]:
@@ -108,11 +108,11 @@ class Rule(msgspec.Struct, forbid_unknown_fields=True, eq=False, dict=True):
         return None
 
 
-class _Subject(msgspec.Struct, forbid_unknown_fields=True):
+class _RuleFile(msgspec.Struct, forbid_unknown_fields=True):
     rules: tuple[Rule, ...]
 
 
-class _Catalogue(_Subject):
+class _Catalogue(_RuleFile):
     subjects: tuple[str, ...]
     hints: dict[str, str]
 
@@ -126,9 +126,9 @@ def _read(name: str, form: type[_File]) -> _File:
 
 
 _CATALOGUE = _read("causes.toml", _Catalogue)
-_SUBJECTS = [_read(f"catalogue/{name}.toml", _Subject) for name in _CATALOGUE.subjects]
+_RULE_FILES = [_read(f"catalogue/{name}.toml", _RuleFile) for name in _CATALOGUE.subjects]
 
-RULES = tuple(rule for subject in (*_SUBJECTS, _CATALOGUE) for rule in subject.rules)
+RULES = tuple(rule for subject in (*_RULE_FILES, _CATALOGUE) for rule in subject.rules)
 HINTS = _CATALOGUE.hints
 """By name, the fixes that go with a reason while no cause is known."""
 CAUSE_BY_HINT = dict.fromkeys(HINTS.values(), "") | {

@@ -1,4 +1,10 @@
-"""Decides when two failures are one fault, and keeps one message for it through its retries."""
+"""Decides whether a report is of the fault that already stands, and which words the failure keeps.
+
+One fault keeps one message through its retries and on the pod's replacements. The extractor calls
+`merge_failure` for each state of a pod. Serving calls it for each report, so that a restarted
+extractor, which has forgotten its first words, changes no condition. Nothing here depends on a
+fix's wording.
+"""
 
 import re
 from collections.abc import Callable
@@ -11,12 +17,14 @@ from plainserve.api.reasons import NODE_COMING, POD_REASONS, Reason
 from plainserve.failure import EvidenceSource, Failure
 from plainserve.text import sentence
 
-# MERGED: Decides whether two failures are the same fault. Nothing here depends on a fix's wording.
-
-
-# For these the text is the fault: another missing Secret is another failure.
+# For these reasons the text identifies the fault: another missing Secret is another failure.
 _KNOWN_BY_TEXT = (Reason.SCHEDULING_FAILED, Reason.SCHEDULING_GATED, Reason.CONFIG_INVALID)
 _FIGURES = re.compile(r"\b[0-9][0-9a-f]*")
+
+_BACK_OFF = "CrashLoopBackOff"
+GANG_WAITS = "GangUnschedulable"
+
+_BEFORE_RUNNING = (Reason.START_FAILED, Reason.IMAGE_PULL_FAILED, Reason.CONFIG_INVALID)
 
 
 class Fault(NamedTuple):
@@ -25,6 +33,15 @@ class Fault(NamedTuple):
     reason: str
     container: str
     exit_code: int | None
+
+
+class _Outcome(Enum):
+    REPLACE = auto()
+    """A new failure begins."""
+    REWORD = auto()
+    """The failure goes on, in the words of the new report."""
+    KEEP = auto()
+    """The failure goes on, in the words that it has."""
 
 
 def fault_of(failure: Failure) -> Fault:
@@ -40,11 +57,28 @@ def is_same_fault(old: Failure, new: Failure) -> bool:
     if old.pod_uid != new.pod_uid and new.exit_code is None and new.evidence:
         # A failure of the whole pod may name its node, and the replacement can be on another.
         return _is_worded_alike(old, new, ignore_figures=bool(new.container))
-    return new.reason not in _KNOWN_BY_TEXT or reads_alike(old, new)
+    return new.reason not in _KNOWN_BY_TEXT or _reads_alike(old, new)
 
 
-def reads_alike(old: Failure, new: Failure) -> bool:
-    """They differ at most in figures, such as a count of nodes or a size in bytes."""
+def merge_failure(old: Failure | None, new: Failure) -> Failure:
+    """What to report when `new` follows `old`, on one pod or on its replacement."""
+    if old is None:
+        return new
+    outcome = next((outcome for holds, outcome in _TABLE if holds(old, new)), _Outcome.KEEP)
+    if outcome is _Outcome.REPLACE:
+        return new
+    # Grace periods and ranking go by this time, so a replacement has its own.
+    if old.pod_uid == new.pod_uid:
+        new = replace(new, first_seen_time=old.first_seen_time)
+    return new if outcome is _Outcome.REWORD else _with_words_of(old, new)
+
+
+def without_figures(text: str) -> str:
+    return _FIGURES.sub("", text)
+
+
+def _reads_alike(old: Failure, new: Failure) -> bool:
+    """The two differ at most in figures, such as a count of nodes or a size in bytes."""
     return _is_worded_alike(old, new, ignore_figures=True)
 
 
@@ -61,28 +95,28 @@ def _is_worded_alike(old: Failure, new: Failure, *, ignore_figures: bool) -> boo
     return first == second or (may_end_in_fix and first.startswith(f"{second} "))
 
 
-def without_figures(text: str) -> str:
-    return _FIGURES.sub("", text)
+def _with_words_of(source: Failure, failure: Failure) -> Failure:
+    """`failure` with the reason and the words of `source`. It keeps its pod, counts and times."""
+    return replace(
+        failure,
+        reason=source.reason,
+        raw_reason=source.raw_reason or failure.raw_reason,
+        exit_code=source.exit_code,
+        message=source.message,
+        summary=source.summary,
+        evidence=source.evidence,
+        evidence_source=source.evidence_source,
+        cause=source.cause,
+        hint=source.hint,
+    )
 
 
-# MERGED: Keeps one message for one fault, through its retries and on the pod's replacements. The
-# extractor applies this to each state of a pod. Serving applies it to each report, so that a
-# restarted extractor, which has forgotten its first words, changes no condition.
+def _is_same_container(old: Failure, new: Failure) -> bool:
+    return (old.pod_uid, old.container) == (new.pod_uid, new.container)
 
 
-BACK_OFF = "CrashLoopBackOff"
-GANG_WAITS = "GangUnschedulable"
-
-_BEFORE_RUNNING = (Reason.START_FAILED, Reason.IMAGE_PULL_FAILED, Reason.CONFIG_INVALID)
-
-
-class _Outcome(Enum):
-    REPLACE = auto()
-    """A new failure begins."""
-    REWORD = auto()
-    """The failure goes on, in the words of the new report."""
-    KEEP = auto()
-    """The failure goes on, in the words that it has."""
+def _is_same_place(old: Failure, new: Failure) -> bool:
+    return (old.pod, old.reason) == (new.pod, new.reason)
 
 
 def _is_scheduler_retry(old: Failure, new: Failure) -> bool:
@@ -96,7 +130,7 @@ def _is_scheduler_retry(old: Failure, new: Failure) -> bool:
 
 def _is_back_off(old: Failure, new: Failure) -> bool:
     """A container that could not start waits for its next try, which looks like a crash."""
-    if new.raw_reason != BACK_OFF or not _is_same_container(old, new):
+    if new.raw_reason != _BACK_OFF or not _is_same_container(old, new):
         return False
     if old.restored:  # a status does not store which try it was
         return old.reason == Reason.START_FAILED and new.reason == Reason.CRASHED
@@ -145,12 +179,12 @@ def _has_first_fix(old: Failure, new: Failure) -> bool:
 
 
 def _loses_evidence(old: Failure, new: Failure) -> bool:
-    """What rests on no text, as a signal's cause does, must not displace an error from the log."""
+    """A cause without evidence, such as a signal's, must not replace an error from the log."""
     return bool(old.evidence) and not new.evidence
 
 
 def _has_another_cause(old: Failure, new: Failure) -> bool:
-    """It counts on evidence that is no weaker. A status does not store how good that was."""
+    """A new cause needs evidence that is no weaker. A status does not store the old source."""
     no_weaker = new.evidence_source >= old.evidence_source or old.restored
     return new.cause not in {"", old.cause} and no_weaker and not _loses_evidence(old, new)
 
@@ -164,7 +198,7 @@ def _is_stuck_at_another_step(old: Failure, new: Failure) -> bool:
 
 def _replacement_says_otherwise(old: Failure, new: Failure) -> bool:
     as_good = new.evidence_source == old.evidence_source
-    return old.pod_uid != new.pod_uid and as_good and not reads_alike(old, new)
+    return old.pod_uid != new.pod_uid and as_good and not _reads_alike(old, new)
 
 
 def _has_better_evidence(old: Failure, new: Failure) -> bool:
@@ -188,40 +222,3 @@ _TABLE: tuple[tuple[Callable[[Failure, Failure], bool], _Outcome], ...] = (
     (_replacement_says_otherwise, _Outcome.REWORD),
     (_has_better_evidence, _Outcome.REWORD),
 )
-
-
-def merge_failure(old: Failure | None, new: Failure) -> Failure:
-    """What to report when `new` follows `old`, on one pod or on its replacement."""
-    if old is None:
-        return new
-    outcome = next((outcome for holds, outcome in _TABLE if holds(old, new)), _Outcome.KEEP)
-    if outcome is _Outcome.REPLACE:
-        return new
-    # Grace periods and ranking go by this time, so a replacement has its own.
-    if old.pod_uid == new.pod_uid:
-        new = replace(new, first_seen_time=old.first_seen_time)
-    return new if outcome is _Outcome.REWORD else with_words_of(old, new)
-
-
-def with_words_of(source: Failure, failure: Failure) -> Failure:
-    """`failure`, with its own pod, counts and times, saying what `source` says."""
-    return replace(
-        failure,
-        reason=source.reason,
-        raw_reason=source.raw_reason or failure.raw_reason,
-        exit_code=source.exit_code,
-        message=source.message,
-        summary=source.summary,
-        evidence=source.evidence,
-        evidence_source=source.evidence_source,
-        cause=source.cause,
-        hint=source.hint,
-    )
-
-
-def _is_same_container(old: Failure, new: Failure) -> bool:
-    return (old.pod_uid, old.container) == (new.pod_uid, new.container)
-
-
-def _is_same_place(old: Failure, new: Failure) -> bool:
-    return (old.pod, old.reason) == (new.pod, new.reason)

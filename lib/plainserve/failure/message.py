@@ -1,6 +1,6 @@
 """The format of the one line that describes a failure.
 
-Kthena's CRDs keep only that line, so it can be parsed too. Only failure/stored.py does so.
+Kthena's CRDs keep only that line, so it can be parsed too. Only failure/status.py does so.
 """
 
 import re
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from plainserve.api.reasons import FAILURES
 from plainserve.text import MAX_MESSAGE_BYTES, one_line, sentence
 
-# Leaves room for the extent, which serving adds.
+# Leaves room for the extent ("2 of 4 groups affected."), which serving adds.
 _LIMIT = MAX_MESSAGE_BYTES - 48
 _EXTENT = re.compile(r" ([0-9]+) of [0-9]+ groups affected\.$")
 _HEAD = re.compile(r'([^\s:]+): (?:container "([^"]+)"(?: exited with code (-?[0-9]+))?)?')
@@ -19,7 +19,7 @@ _LEAST_FOR_SECOND = 400
 
 
 class Parsed(NamedTuple):
-    """What the two ends of a message say."""
+    """The fields that the start and the end of a message give."""
 
     text: str
     """The message without its extent, which is the count of groups."""

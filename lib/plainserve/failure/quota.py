@@ -10,7 +10,7 @@ _ENTRY = re.compile(r"([\w./-]+)=([^,]+)")
 
 
 def room_left(answer: str) -> dict[str, Fraction]:
-    """By entry that was exceeded, such as `pods`, what others have not used."""
+    """How much is still unused of each entry that was exceeded, such as `pods`."""
     figures = _figures(answer)
     used = figures.get("used", {})
     return {

@@ -18,7 +18,7 @@ Precedence: TypeAlias = tuple[bool, int, int, str, int]
 def rank(
     failures: Mapping[Slot, Failure], pods: Mapping[Slot, Pod], roles: Sequence[str]
 ) -> list[tuple[Slot, Failure]]:
-    """The culprit of each role replica that has a failure, the one to show first."""
+    """The culprit of each role replica that has a failure. The first is the one to show."""
     found = find_culprits(failures, pods)
     return sorted(found, key=lambda item: precedence(item[0], item[1], roles))
 

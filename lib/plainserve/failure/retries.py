@@ -26,7 +26,7 @@ PASSING = _CAUSES.passing
 
 
 def is_trying(failure: Failure, pod: Pod) -> bool:
-    """A failure stands until its pod is Ready, so also while a later try downloads or loads."""
+    """Whether a later try is downloading or loading. The failure stands until the pod is Ready."""
     if failure.pod_uid != pod.uid:
         return True
     blamed = pod.container(failure.container)

@@ -1,4 +1,4 @@
-"""What the extractor tells serving of a pod that is starting."""
+"""A starting pod's progress, and whether it is shown beside a failure."""
 
 from plainserve.api.meta import Record
 from plainserve.api.reasons import Reason, is_wait
@@ -19,11 +19,11 @@ class PodProgress(Record, frozen=True):
 
 
 def hides_progress(failure: Failure) -> bool:
-    """The pod goes round in tries. One that waits, or is held up at one step, keeps its stage."""
+    """A pod that keeps retrying shows no stage. One that waits or is stuck at a step does."""
     held_up = failure.reason in (Reason.STARTUP_STALLED, Reason.ENGINE_NOT_READY)
     return not (held_up or is_wait(failure))
 
 
 def is_shown_beside_failure(progress: Progress) -> bool:
-    """Only what a log says is. Otherwise each turn of a crash loop would rewrite the status."""
+    """Only progress from a log is shown, or each turn of a crash loop would rewrite the status."""
     return progress.stage in _FROM_LOG or progress.percent is not None

@@ -1,4 +1,9 @@
-"""Writes failures into a status, and reads them back from one."""
+"""Writes a status's `lastFailureInfo`, reads it back, and keeps its `recentFailures`.
+
+Where `lastFailureInfo` has a failure's parts as fields, they are read from there. Kthena's CRDs
+keep only the condition, and those of 8605d91 lack the summary and the evidence, so there the
+message is taken apart. No other code parses our own messages.
+"""
 
 from collections.abc import Hashable, Sequence
 from datetime import datetime
@@ -21,15 +26,33 @@ from plainserve.validation.violation import (
     summarise,
 )
 
-# MERGED: Builds a status's `lastFailureInfo`.
-
-
 # More than a message has room to name.
 _MAX_VIOLATIONS = 32
 _MAX_PROBLEM_BYTES = 400
 
+_SHOWN_AS_FAILURES = FAILURES | {MODEL_ABNORMAL}
+
+_HISTORY_LENGTH = 5
+
+History: TypeAlias = tuple[RecentFailure, ...]
+"""`recentFailures`: the last few distinct failures that have ended, newest first."""
+
+
+class StoredFailure(NamedTuple):
+    """The failure that a status shows."""
+
+    failure: Failure
+    """Its message lacks the count of groups. For InvalidSpec and ModelAbnormal, which have no pod
+    and no summary, the whole message is the evidence."""
+    groups_affected: int = 1
+    violations: tuple[Violation, ...] = ()
+    unlisted_violations: int = 0
+    second: tuple[str, str] | None = None
+    """The reason and message of another problem, which the status names as well."""
+
 
 def info_of(failure: Failure) -> FailureInfo:
+    """The failure as `lastFailureInfo`."""
     return FailureInfo(
         reason=failure.reason,
         message=failure.message,
@@ -64,28 +87,6 @@ def dated(info: FailureInfo, stored: FailureInfo | None, now: datetime) -> Failu
     """`info` with the time at which it was first shown."""
     since = stored.time if stored and stored.message.startswith(info.message) else None
     return replace(info, time=since or whole_seconds(now), attempts=0)
-
-
-# MERGED: Reads a failure back from a stored status. It is the only code that parses our own
-# messages. Where `lastFailureInfo` has the parts as fields, they are taken from there. Kthena's
-# CRDs keep only the condition, and the first release stored fewer fields, so there the message is
-# taken apart.
-
-
-_SHOWN_AS_FAILURES = FAILURES | {MODEL_ABNORMAL}
-
-
-class StoredFailure(NamedTuple):
-    """The failure that a status shows."""
-
-    failure: Failure
-    """Its message lacks the count of groups. For InvalidSpec and ModelAbnormal, which have no pod
-    and no summary, the whole message is the evidence."""
-    groups_affected: int = 1
-    violations: tuple[Violation, ...] = ()
-    unlisted_violations: int = 0
-    second: tuple[str, str] | None = None
-    """The reason and message of another problem, which the status names as well."""
 
 
 def read_stored(condition: Condition | None, info: FailureInfo | None) -> StoredFailure | None:
@@ -124,7 +125,11 @@ def _read(info: FailureInfo) -> StoredFailure:
 
 
 def with_parts(failure: Failure) -> Failure:
-    """Fills in, from its message, a failure that was stored without its summary."""
+    """Fills in, from its message, a failure that was stored without its summary.
+
+    A fix that is neither stored nor in the catalogue stays in the text, and the cause stays empty
+    until the extractor's next report.
+    """
     parsed = None if failure.summary else message.parse(failure.message)
     if parsed is None:
         return failure
@@ -156,16 +161,8 @@ def _violations(info: FailureInfo) -> tuple[tuple[Violation, ...], int]:
     return tuple(listed), unlisted
 
 
-# MERGED: Keeps a status's `recentFailures`: the last few distinct failures that have ended.
-
-
-History: TypeAlias = tuple[RecentFailure, ...]
-
-_LENGTH = 5
-
-
 def with_ended(history: History, info: FailureInfo, ended_at: datetime) -> History:
-    """Counts one more occurrence of `info`. They may be reported in any order."""
+    """Counts one more occurrence of `info`. Occurrences may be reported in any order."""
     earlier = [entry for entry in history if _key(entry) == _key(info)]
     # A node's clock may be ahead of ours.
     ended_at = max(whole_seconds(ended_at), info.time or EPOCH)
@@ -185,34 +182,34 @@ def covers(history: History, info: FailureInfo, happened_at: datetime) -> bool:
 
     Its evidence is not compared, since a log that was read then may be gone now.
     """
-    if len(history) == _LENGTH and happened_at < _end(history[-1]):
+    if len(history) == _HISTORY_LENGTH and happened_at < _end(history[-1]):
         return True
     return any(_fault(e) == _fault(info) and happened_at <= _end(e) for e in history)
 
 
 def with_shown_ended(history: History, shown: FailureInfo, now: datetime) -> History:
-    """For a failure that has no pod behind it, and is known only from the stored status."""
+    """Counts, once, a failure that has no pod and is known only from the stored status."""
     began = shown.time or now
     counted = any(_key(e) == _key(shown) and e.time == began for e in history)
     return history if counted else with_ended(history, shown, now)
 
 
-def merged(own: History, childs: History) -> History:
+def merged(own: History, of_child: History) -> History:
     """A ModelBooster's history, which outlives a ModelServing that is replaced."""
-    known = {_key(entry) for entry in childs}
+    known = {_key(entry) for entry in of_child}
     # The child has reworded an entry if it now has another one for the same occurrence.
-    occurrences = {(_fault(entry), entry.location, entry.time) for entry in childs}
+    occurrences = {(_fault(entry), entry.location, entry.time) for entry in of_child}
     kept = (
         entry
         for entry in own
         if _key(entry) not in known
         and (_fault(entry), entry.location, entry.time) not in occurrences
     )
-    return _newest([*childs, *kept])
+    return _newest([*of_child, *kept])
 
 
 def _newest(entries: Sequence[RecentFailure]) -> History:
-    return tuple(sorted(entries, key=_end, reverse=True)[:_LENGTH])
+    return tuple(sorted(entries, key=_end, reverse=True)[:_HISTORY_LENGTH])
 
 
 def _end(entry: RecentFailure) -> datetime:
@@ -224,6 +221,6 @@ def _fault(info: FailureInfo) -> Hashable:
 
 
 def _key(info: FailureInfo) -> Hashable:
-    """The pod is no part of it, or one fault in five pods would push all the others out."""
+    """The key leaves the pod out, or one fault in five pods would fill the whole history."""
     words = sentence(f"{info.summary}: {info.evidence}") if info.summary else info.message
     return _fault(info), info.cause, without_figures(words)

@@ -1,10 +1,10 @@
-"""Makes others' text fit for conditions, Events and terminals."""
+"""Makes text from logs, Events and users fit for conditions, Events and terminals.
+
+This module bounds a text and removes its control characters. redaction.py also removes secrets.
+"""
 
 import re
 import unicodedata
-
-# MERGED: Bounds on text that goes into conditions, Events and terminals.
-
 
 MAX_MESSAGE_BYTES = 1024
 
@@ -12,6 +12,16 @@ _ELLIPSIS = "..."
 _UNPRINTABLE = re.compile(
     r"[\s\x00-\x1f\x7f-\x9f\u200b-\u200f\u202a-\u202e\u2066-\u2069\ud800-\udfff]+"
 )
+
+_ESCAPES = re.compile(
+    r"(?:\x1b\[|\x9b)[0-?]*+[ -/]*+[@-~]?"  # colours and cursor moves
+    r"|\x1b[\]PX^_][^\x07\x1b\n]*+(?:\x07|\x1b\\)?"  # titles and hyperlinks
+    r"|\x1b[ -/]*+[0-~]?"
+    r"|\\(?:x1b|u001b|033)\[[0-9;]*+m"  # colours inside a repr or a JSON string
+)
+_NOT_PLAIN_ASCII = re.compile(r"[^ -~]")
+# Controls, format characters (bidi, zero width), surrogates and private use.
+_HIDDEN_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Co"})
 
 
 def one_line(text: str, limit: int = MAX_MESSAGE_BYTES) -> str:
@@ -27,22 +37,12 @@ def sentence(text: str) -> str:
     return text if text.endswith((".", "!", "?")) else text + "."
 
 
-# MERGED: Removes what a terminal would act on or hide.
-
-
-_ESCAPES = re.compile(
-    r"(?:\x1b\[|\x9b)[0-?]*+[ -/]*+[@-~]?"  # colours and cursor moves
-    r"|\x1b[\]PX^_][^\x07\x1b\n]*+(?:\x07|\x1b\\)?"  # titles and hyperlinks
-    r"|\x1b[ -/]*+[0-~]?"
-    r"|\\(?:x1b|u001b|033)\[[0-9;]*+m"  # colours inside a repr or a JSON string
-)
-_NOT_PLAIN_ASCII = re.compile(r"[^ -~]")
-# Controls, format characters (bidi, zero width), surrogates and private use.
-_HIDDEN_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Co"})
-
-
 def printable(text: str) -> str:
-    """Line breaks and tabs become spaces. The rest vanishes, so a split secret is whole again."""
+    """The text without what a terminal would act on or hide.
+
+    Line breaks and tabs become spaces. The rest is dropped, so that a secret which it had split is
+    whole again and can be recognised.
+    """
     return _NOT_PLAIN_ASCII.sub(_visible, _ESCAPES.sub("", text))
 
 

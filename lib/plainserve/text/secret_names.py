@@ -1,14 +1,18 @@
-"""Redacts a value because of its name: `HF_TOKEN=x`, `"password": "x"`, `--api-key x`."""
+"""Redacts a value because of its name: `HF_TOKEN=x`, `"password": "x"`, `--api-key x`.
+
+Engine and kubelet messages are full of "token", "key" and "secret" in other senses. So prose after
+a colon is left alone, and so is a harmless value of a name that only hints at a secret.
+"""
 
 import itertools
 import re
 
-# MERGED: Tells the names of secrets from the other uses of "token", "key" and "secret".
+REDACTED = "[redacted]"
 
-
+# The words of a secret's name.
 _WORD = re.compile(r"[A-Z]++(?![a-z])|[A-Z]?[a-z]++")
-PASSWORDS = ("password", "passwd", "passphrase", "passcode")
-_SECRET_ENDINGS = (*PASSWORDS, "token", "secret", "apikey", "accesskey", "secretkey")
+_PASSWORDS = ("password", "passwd", "passphrase", "passcode")
+_SECRET_ENDINGS = (*_PASSWORDS, "token", "secret", "apikey", "accesskey", "secretkey")
 _SECRET_LAST_WORDS = frozenset(
     {"auth", "authorization", "cookie", "credential", "credentials", "creds", "dockerconfigjson"}
     | {"pass", "passwords", "pat", "pwd", "sas", "sig", "signature"}
@@ -31,67 +35,11 @@ _HINT = re.compile(r"bearer|jwt|otp|pw|\w*(?:passw|apikey|secret)\w*|\w*token(?!
 _ATTRIBUTES = frozenset(
     {"algorithm", "at", "backend", "class", "config", "dir", "dtype", "endpoint", "env", "error"}
     | {"expiry", "file", "format", "helper", "host", "ids", "method", "mode", "name"}
-    | {
-        "names",
-        "namespace",
-        "path",
-        "policy",
-        "prefix",
-        "provider",
-        "ref",
-        "selector",
-        "source",
-        "type",
-    }
-    | {"uri", "url", "user", "username", "version"}
+    | {"names", "namespace", "path", "policy", "prefix", "provider", "ref", "selector", "source"}
+    | {"type", "uri", "url", "user", "username", "version"}
 )
 
-
-def is_secret_name(name: str) -> bool:
-    """Its last word says so, as in HF_TOKEN, and so any value of it is a secret."""
-    words = _words(name)
-    if words[-2:] in (["key", "id"], ["secret", "value"], ["token", "value"]):
-        words.pop()
-    if not words or (words[-1] == "token" and "per" in words):
-        return False
-    if _KEY_HEADER.fullmatch(name[-80:]) and _NO_SECRET_KEYS.isdisjoint(words):
-        return True
-    return _tells(words[-2] if len(words) > 1 else "", words[-1])
-
-
-def hints_at_secret(name: str) -> bool:
-    """Some word of it does, as in TOKEN_FOR_HUB or token_budget, and so the value must decide."""
-    words = _words(name)
-    hinted = False
-    for before, word in itertools.pairwise(["", *words]):
-        # Among environment variables, a key is rarely that of a dictionary.
-        is_key = word == "key" and name.isupper() and before not in {"cache", "public"}
-        if (is_key and len(words) > 1) or _HINT.fullmatch(word) or _tells(before, word):
-            hinted = True
-        elif word in _ATTRIBUTES:
-            hinted = False
-    return hinted
-
-
-def is_vocabulary_token(before: str, word: str) -> bool:
-    return word.lower() == "token" and before.lower() in _VOCABULARY_TOKEN_KINDS
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(name[-80:])]
-
-
-def _tells(before: str, word: str) -> bool:
-    if word in {"key", "keys", "tokens"}:
-        return before in _SECRET_KEY_KINDS
-    if is_vocabulary_token(before, word):
-        return False
-    return word in _SECRET_LAST_WORDS or word.endswith(_SECRET_ENDINGS)
-
-
-# MERGED: Judges a value by its look, where the words before it leave doubt that it is a secret.
-
-
+# Values that are no secrets, where the name leaves doubt.
 _SHORTEST_SECRET = 6
 _NO_SECRET = re.compile(
     r"(?i:none|null|nil|true|false|auto)|\[redacted\].*"
@@ -101,33 +49,14 @@ _NO_SECRET = re.compile(
     r"|[-<\[{(].*|\$\{?[A-Z_]+\}?|\*+"  # a flag, a special token, a structure or a placeholder
     r"|[A-Z]+(?:_[A-Z]+)+"  # an environment variable
 )
-_WORDS = re.compile(
+_READS_LIKE_WORDS = re.compile(
     r"[A-Za-z][a-z]{0,14}(?:['/-][a-z]{1,14}|\(s\))?|[A-Z]{1,10}"
     r"|[A-Za-z]?[a-z]+(?:[A-Z][a-z]{2,}){1,5}"  # a class or a field
     r"|[a-z]+(?:[_.][a-z]+|\.\d+)+(?:\(.*)?"  # a variable, a call or a tensor
     r"|[a-z_]+=(?!=).*"
 )
 
-
-def is_no_secret(value: str) -> bool:
-    """It is a setting, a place or a placeholder."""
-    return len(value) < _SHORTEST_SECRET or bool(_NO_SECRET.fullmatch(value))
-
-
-def could_be_secret(value: str) -> bool:
-    """It is none of those, and it does not read like words either."""
-    return not (is_no_secret(value) or _WORDS.fullmatch(value))
-
-
-# MERGED: Redacts a value because of its name: `HF_TOKEN=x`, `"password": "x"`, `--api-key x`.
-# Engine and kubelet messages are full of "token", "key" and "secret" in other senses, so prose
-# after a colon is left alone, and so is a harmless value of a name that only hints at a secret.
-
-
-__all__ = ["REDACTED", "is_secret_name", "redact_named"]
-
-REDACTED = "[redacted]"
-
+# A name, and the value that follows it.
 _NAME = re.compile(
     r"(?<![\w.-])(?P<name>[\w.-]++)"
     r"(?P<link>\\?[\"']?, ?\\?[\"']?value\\?[\"']?: ?"  # an entry of a container's env
@@ -168,6 +97,58 @@ def redact_named(line: str) -> str:
     return "".join(pieces) + line[copied:]
 
 
+def is_secret_name(name: str) -> bool:
+    """The name's last word marks a secret, as in HF_TOKEN, so any value is one."""
+    words = _words(name)
+    if words[-2:] in (["key", "id"], ["secret", "value"], ["token", "value"]):
+        words.pop()
+    if not words or (words[-1] == "token" and "per" in words):
+        return False
+    if _KEY_HEADER.fullmatch(name[-80:]) and _NO_SECRET_KEYS.isdisjoint(words):
+        return True
+    return _marks_secret(words[-2] if len(words) > 1 else "", words[-1])
+
+
+def hints_at_secret(name: str) -> bool:
+    """Some word suggests a secret, as in TOKEN_FOR_HUB or token_budget, so the value decides."""
+    words = _words(name)
+    hinted = False
+    for before, word in itertools.pairwise(["", *words]):
+        # Among environment variables, a key is rarely that of a dictionary.
+        is_key = word == "key" and name.isupper() and before not in {"cache", "public"}
+        if (is_key and len(words) > 1) or _HINT.fullmatch(word) or _marks_secret(before, word):
+            hinted = True
+        elif word in _ATTRIBUTES:
+            hinted = False
+    return hinted
+
+
+def could_be_secret(value: str) -> bool:
+    """The value is no setting, path, URL or placeholder, and does not read like words."""
+    return not (_is_no_secret(value) or _READS_LIKE_WORDS.fullmatch(value))
+
+
+def is_vocabulary_token(before: str, word: str) -> bool:
+    return word.lower() == "token" and before.lower() in _VOCABULARY_TOKEN_KINDS
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name[-80:])]
+
+
+def _marks_secret(before: str, word: str) -> bool:
+    if word in {"key", "keys", "tokens"}:
+        return before in _SECRET_KEY_KINDS
+    if is_vocabulary_token(before, word):
+        return False
+    return word in _SECRET_LAST_WORDS or word.endswith(_SECRET_ENDINGS)
+
+
+def _is_no_secret(value: str) -> bool:
+    """The value is a setting, a path, a URL or a placeholder."""
+    return len(value) < _SHORTEST_SECRET or bool(_NO_SECRET.fullmatch(value))
+
+
 def _introduces_secret(named: re.Match[str]) -> bool:
     name, link = named["name"], named["link"]
     if link.rstrip()[-1:] in {"", ","} and not name.startswith("--"):
@@ -180,7 +161,7 @@ def _introduces_secret(named: re.Match[str]) -> bool:
     if not hints_at_secret(name) or not (opening := _OPENING.match(named.string, named.end())):
         return False
     is_variable = name.isupper() and "=" in link
-    return not is_no_secret(opening[1]) if is_variable else could_be_secret(opening[1])
+    return not _is_no_secret(opening[1]) if is_variable else could_be_secret(opening[1])
 
 
 def _with_previous_word(named: re.Match[str]) -> str:
@@ -224,5 +205,5 @@ def _is_prose(named: re.Match[str], word: str) -> bool:
     if _PROSE_OPENER.fullmatch(word):
         return True
     goes_on = named.end() + len(word) < len(named.string)
-    could_be_noun = name.isalpha() and not name.endswith(PASSWORDS)
+    could_be_noun = name.isalpha() and not name.endswith(_PASSWORDS)
     return goes_on and could_be_noun and bool(_PLAIN_WORD.fullmatch(word))

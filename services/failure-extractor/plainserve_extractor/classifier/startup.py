@@ -10,7 +10,7 @@ from plainserve.api.pod import ContainerStatus, Pod
 from plainserve.api.reasons import DISRUPTIONS
 from plainserve.api.status import Progress, Stage
 from plainserve.failure import EvidenceSource
-from plainserve.failure.ending import CERTAIN_OBSTACLES
+from plainserve.failure.ending import EARLY_FAILURE_CAUSES
 from plainserve.text import sentence
 from plainserve.text.redaction import clean
 from plainserve_extractor.classifier import History
@@ -119,7 +119,7 @@ def obstacle_of(pod: Pod, step: Step, readings: Readings) -> Classification | No
     else:
         found = _why_not_reached(pod, step, readings)
         diagnosis, since = found or Diagnosis(), readings.log.listening_since or step.since
-    if diagnosis.cause not in CERTAIN_OBSTACLES:
+    if diagnosis.cause not in EARLY_FAILURE_CAUSES:
         return None
     due = overdue(pod, Thresholds(), was_ready=False)
     return due and replace(due, since=since, diagnosis=diagnosis, source=EvidenceSource.EVENT)
