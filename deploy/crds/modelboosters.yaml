@@ -273,7 +273,8 @@ spec:
                         default: ServingGroupRollingUpdate
                       rollingUpdateConfiguration:
                         type: object
-                        description: Only for ServingGroupRollingUpdate.
+                        description: The limits of a ServingGroupRollingUpdate, each a number of groups
+                          or a percentage.
                         properties:
                           maxUnavailable:
                             description: How many groups an update may leave unavailable.
@@ -293,7 +294,8 @@ spec:
                             pattern: ^(100|[0-9]{1,2})%$
                             minimum: 0
                           partition:
-                            description: How many groups keep their revision.
+                            description: How many groups, from the lowest ordinal up, keep their revision.
+                              Default 0.
                             anyOf:
                             - type: integer
                             - type: string
@@ -327,8 +329,8 @@ spec:
                     description: Limits evictions, as in a drain.
                     properties:
                       maxUnavailable:
-                        description: How many groups may be down at once. Default 1. With 100% there is
-                          no budget.
+                        description: How many groups a drain may leave down, or a percentage. Default
+                          1. 100% turns the budget off.
                         anyOf:
                         - type: integer
                         - type: string
@@ -926,7 +928,8 @@ spec:
                 description: A stable gRPC endpoint. Unset where there is none.
               components:
                 type: object
-                description: The roles, each over all groups.
+                description: 'For each role: replicas, readyReplicas, latestCreatedRevision, latestReadyRevision,
+                  and a reason while the role fails.'
                 additionalProperties:
                   type: object
                   properties:
@@ -964,7 +967,7 @@ spec:
                     properties:
                       activeModelState:
                         type: string
-                        description: The revision that serves, or the first one.
+                        description: The state of the revision that serves, or of the first revision.
                         enum:
                         - Pending
                         - Standby
@@ -973,7 +976,7 @@ spec:
                         - FailedToLoad
                       targetModelState:
                         type: string
-                        description: The revision being rolled out, if any.
+                        description: The state of the revision being rolled out, if any.
                         enum:
                         - Pending
                         - Standby
@@ -982,7 +985,7 @@ spec:
                         - FailedToLoad
                   copies:
                     type: object
-                    description: Counted in groups.
+                    description: The model's copies, counted in groups.
                     properties:
                       totalCopies:
                         type: integer
@@ -996,8 +999,10 @@ spec:
                     properties:
                       reason:
                         type: string
+                        description: Which step failed.
                       message:
                         type: string
+                        description: The whole failure in one line.
                       location:
                         type: string
                         description: The pod at fault.
@@ -1013,6 +1018,7 @@ spec:
                         format: int32
                       container:
                         type: string
+                        description: The container at fault.
                       cause:
                         type: string
                         description: A finer label than the reason, where one is known.
@@ -1055,7 +1061,7 @@ spec:
                           Compiling, WarmingUp.
                       location:
                         type: string
-                        description: That pod.
+                        description: The pod that is furthest behind.
                       since:
                         type: string
                         description: When the stage began.
@@ -1083,12 +1089,14 @@ spec:
                         format: date-time
                       failure:
                         type: object
-                        description: Why.
+                        description: The failure that led to the rollback, with the fields of lastFailureInfo.
                         properties:
                           reason:
                             type: string
+                            description: Which step failed.
                           message:
                             type: string
+                            description: The whole failure in one line.
                           location:
                             type: string
                             description: The pod at fault.
@@ -1104,6 +1112,7 @@ spec:
                             format: int32
                           container:
                             type: string
+                            description: The container at fault.
                           cause:
                             type: string
                             description: A finer label than the reason, where one is known.
@@ -1139,14 +1148,17 @@ spec:
                 x-kubernetes-map-type: atomic
               recentFailures:
                 type: array
-                description: The last five failures that have ended, newest first.
+                description: The last five distinct failures that have ended, newest first, with the fields
+                  of lastFailureInfo.
                 items:
                   type: object
                   properties:
                     reason:
                       type: string
+                      description: Which step failed.
                     message:
                       type: string
+                      description: The whole failure in one line.
                     location:
                       type: string
                       description: The pod at fault.
@@ -1162,6 +1174,7 @@ spec:
                       format: int32
                     container:
                       type: string
+                      description: The container at fault.
                     cause:
                       type: string
                       description: A finer label than the reason, where one is known.
@@ -1195,11 +1208,12 @@ spec:
                       format: int32
                     endedAt:
                       type: string
-                      description: When it last ended.
+                      description: When the failure last ended.
                       format: date-time
                     count:
                       type: integer
-                      description: How often it has happened, in any of the model's pods.
+                      description: How often the failure has happened, in any of the model's pods. The
+                        retries of one crash loop count once.
                       format: int32
               replicas:
                 type: integer

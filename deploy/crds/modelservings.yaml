@@ -70,17 +70,19 @@ spec:
             properties:
               replicas:
                 type: integer
-                description: Serving groups.
+                description: The number of groups, each a complete copy of the model. kubectl scale sets
+                  it too.
                 format: int32
                 default: 1
                 minimum: 0
               schedulerName:
                 type: string
-                description: By default, volcano if it is installed and the model needs a gang, a topology
-                  or a queue, else default-scheduler.
+                description: The pods' scheduler. The default is volcano if Volcano is installed and the
+                  model needs a gang, a topology or a queue, and otherwise default-scheduler.
               recoveryPolicy:
                 type: string
-                description: What is rebuilt when a pod fails.
+                description: 'What is recreated with a failed pod: its role replica (RoleRecreate), its
+                  group (ServingGroupRecreate) or no other pod (None).'
                 enum:
                 - ServingGroupRecreate
                 - RoleRecreate
@@ -99,7 +101,8 @@ spec:
                     default: ServingGroupRollingUpdate
                   rollingUpdateConfiguration:
                     type: object
-                    description: Only for ServingGroupRollingUpdate.
+                    description: The limits of a ServingGroupRollingUpdate, each a number of groups or
+                      a percentage.
                     properties:
                       maxUnavailable:
                         description: How many groups an update may leave unavailable.
@@ -119,7 +122,8 @@ spec:
                         pattern: ^(100|[0-9]{1,2})%$
                         minimum: 0
                       partition:
-                        description: How many groups keep their revision.
+                        description: How many groups, from the lowest ordinal up, keep their revision.
+                          Default 0.
                         anyOf:
                         - type: integer
                         - type: string
@@ -153,8 +157,8 @@ spec:
                 description: Limits evictions, as in a drain.
                 properties:
                   maxUnavailable:
-                    description: How many groups may be down at once. Default 1. With 100% there is no
-                      budget.
+                    description: How many groups a drain may leave down, or a percentage. Default 1. 100%
+                      turns the budget off.
                     anyOf:
                     - type: integer
                     - type: string
@@ -173,12 +177,13 @@ spec:
                 maxLength: 64
               plugins:
                 type: array
-                description: Edit each pod just before it is created.
+                description: Plugins that edit each pod just before it is created.
                 items:
                   type: object
                   properties:
                     name:
                       type: string
+                      description: The plugin. lws-standard-labels is refused.
                       enum:
                       - demo-pod-tweaks
                       - lws-standard-labels
@@ -188,11 +193,11 @@ spec:
                       - BuiltIn
                       default: BuiltIn
                     config:
-                      description: The plugin's settings.
+                      description: The plugin's settings. demo-pod-tweaks takes env, annotations and runtimeClassName.
                       x-kubernetes-preserve-unknown-fields: true
                     scope:
                       type: object
-                      description: Which pods it edits. All, by default.
+                      description: 'Which pods the plugin edits. Default: all.'
                       properties:
                         roles:
                           type: array
@@ -210,16 +215,18 @@ spec:
                   - type
               template:
                 type: object
-                description: One serving group.
+                description: What each group consists of.
                 properties:
                   roles:
                     type: array
+                    description: The one to four roles of a group.
                     items:
                       type: object
                       description: One part of a group, such as prefill or decode.
                       properties:
                         name:
                           type: string
+                          description: The role's name, of at most 12 lower-case characters.
                           maxLength: 12
                           pattern: ^[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
                           x-kubernetes-validations:
@@ -258,7 +265,8 @@ spec:
                           minimum: 0
                         workerTemplate:
                           type: object
-                          description: The other pods of each role replica.
+                          description: The other pods of each role replica. Required if workerReplicas
+                            is above 0.
                           properties:
                             metadata:
                               type: object
@@ -276,7 +284,8 @@ spec:
                               description: A PodSpec.
                               x-kubernetes-preserve-unknown-fields: true
                         maxUnavailable:
-                          description: For RoleRollingUpdate, in each group.
+                          description: With RoleRollingUpdate, how many replicas of this role an update
+                            may leave unavailable in each group.
                           anyOf:
                           - type: integer
                           - type: string
@@ -312,11 +321,13 @@ spec:
                     minimum: 0
                   gangPolicy:
                     type: object
-                    description: For Volcano. Without it, one replica of each role must fit at once.
+                    description: What Volcano must be able to place before it starts a group. Without
+                      a gangPolicy, that is one replica of each role.
                     properties:
                       minRoleReplicas:
                         type: object
-                        description: How many replicas of each role must fit at once. Default all.
+                        description: 'How many replicas of each role must fit at once. Default: all. It
+                          cannot change once set.'
                         additionalProperties:
                           type: integer
                           format: int32
@@ -326,11 +337,11 @@ spec:
                           message: minRoleReplicas is immutable
                   networkTopology:
                     type: object
-                    description: For Volcano.
+                    description: Volcano's network topology constraints. Refused with another scheduler.
                     properties:
                       groupPolicy:
                         type: object
-                        description: For the pods of a group.
+                        description: The constraint on the pods of a group.
                         properties:
                           mode:
                             type: string
@@ -346,7 +357,8 @@ spec:
                             maxLength: 253
                       rolePolicy:
                         type: object
-                        description: For the pods of a role replica.
+                        description: The constraint on the pods of a role replica, with the fields of
+                          groupPolicy.
                         properties:
                           mode:
                             type: string
@@ -436,7 +448,8 @@ spec:
                 description: A stable gRPC endpoint. Unset where there is none.
               components:
                 type: object
-                description: The roles, each over all groups.
+                description: 'For each role: replicas, readyReplicas, latestCreatedRevision, latestReadyRevision,
+                  and a reason while the role fails.'
                 additionalProperties:
                   type: object
                   properties:
@@ -474,7 +487,7 @@ spec:
                     properties:
                       activeModelState:
                         type: string
-                        description: The revision that serves, or the first one.
+                        description: The state of the revision that serves, or of the first revision.
                         enum:
                         - Pending
                         - Standby
@@ -483,7 +496,7 @@ spec:
                         - FailedToLoad
                       targetModelState:
                         type: string
-                        description: The revision being rolled out, if any.
+                        description: The state of the revision being rolled out, if any.
                         enum:
                         - Pending
                         - Standby
@@ -492,7 +505,7 @@ spec:
                         - FailedToLoad
                   copies:
                     type: object
-                    description: Counted in groups.
+                    description: The model's copies, counted in groups.
                     properties:
                       totalCopies:
                         type: integer
@@ -506,8 +519,10 @@ spec:
                     properties:
                       reason:
                         type: string
+                        description: Which step failed.
                       message:
                         type: string
+                        description: The whole failure in one line.
                       location:
                         type: string
                         description: The pod at fault.
@@ -523,6 +538,7 @@ spec:
                         format: int32
                       container:
                         type: string
+                        description: The container at fault.
                       cause:
                         type: string
                         description: A finer label than the reason, where one is known.
@@ -565,7 +581,7 @@ spec:
                           Compiling, WarmingUp.
                       location:
                         type: string
-                        description: That pod.
+                        description: The pod that is furthest behind.
                       since:
                         type: string
                         description: When the stage began.
@@ -593,12 +609,14 @@ spec:
                         format: date-time
                       failure:
                         type: object
-                        description: Why.
+                        description: The failure that led to the rollback, with the fields of lastFailureInfo.
                         properties:
                           reason:
                             type: string
+                            description: Which step failed.
                           message:
                             type: string
+                            description: The whole failure in one line.
                           location:
                             type: string
                             description: The pod at fault.
@@ -614,6 +632,7 @@ spec:
                             format: int32
                           container:
                             type: string
+                            description: The container at fault.
                           cause:
                             type: string
                             description: A finer label than the reason, where one is known.
@@ -649,14 +668,17 @@ spec:
                 x-kubernetes-map-type: atomic
               recentFailures:
                 type: array
-                description: The last five failures that have ended, newest first.
+                description: The last five distinct failures that have ended, newest first, with the fields
+                  of lastFailureInfo.
                 items:
                   type: object
                   properties:
                     reason:
                       type: string
+                      description: Which step failed.
                     message:
                       type: string
+                      description: The whole failure in one line.
                     location:
                       type: string
                       description: The pod at fault.
@@ -672,6 +694,7 @@ spec:
                       format: int32
                     container:
                       type: string
+                      description: The container at fault.
                     cause:
                       type: string
                       description: A finer label than the reason, where one is known.
@@ -705,11 +728,12 @@ spec:
                       format: int32
                     endedAt:
                       type: string
-                      description: When it last ended.
+                      description: When the failure last ended.
                       format: date-time
                     count:
                       type: integer
-                      description: How often it has happened, in any of the model's pods.
+                      description: How often the failure has happened, in any of the model's pods. The
+                        retries of one crash loop count once.
                       format: int32
               replicas:
                 type: integer

@@ -18,8 +18,10 @@ from plainserve.kube.queue import WorkQueue
 T = TypeVar("T")
 
 RECONCILE_SECONDS = Histogram("plainserve_reconcile_seconds", "Time per reconcile.", ["controller"])
-RECONCILE_ERRORS = Counter("plainserve_reconcile_errors", "Reconciles that failed.", ["controller"])
-QUEUE_DEPTH = Gauge("plainserve_queue_depth", "Keys that wait for a reconcile.", ["controller"])
+RECONCILE_ERRORS = Counter(
+    "plainserve_reconcile_errors", "Reconciles that failed and will be retried.", ["controller"]
+)
+QUEUE_DEPTH = Gauge("plainserve_queue_depth", "Models that wait for a reconcile.", ["controller"])
 
 # Workers mostly wait for the API server, so there are many more than cores.
 _WORKERS = 16

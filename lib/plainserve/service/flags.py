@@ -96,7 +96,9 @@ class Flags(argparse.ArgumentParser):
         )
         self.option("--namespace", namespace, "", "work in this namespace only, instead of all")
         self.option("--tls-cert-file", file, "", "serve gRPC over TLS with this certificate")
-        self.option("--tls-key-file", file, "", "the certificate's key")
+        self.option(
+            "--tls-key-file", file, "", "the key of --tls-cert-file; each flag needs the other"
+        )
         self.switch("--plaintext-loopback", "use no TLS on 127.0.0.1 and ::1, for a port-forward")
         self.switch("--trust-loopback", "ask no token of readers on 127.0.0.1 or ::1", default=True)
         self.option("--log-format", one_of("text", "json"), "text", "text or json")

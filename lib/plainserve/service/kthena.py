@@ -108,7 +108,10 @@ class KthenaController:
         self.absent.set()
         self._running: set[Key] = set()
         self.informer.store.on_change(self._update)
-        paused = Gauge("plainserve_paused", "1 while Kthena's controller keeps us from writing.")
+        paused = Gauge(
+            "plainserve_paused",
+            "1 while Kthena's controller is installed, so that no replica writes.",
+        )
         paused.set_function(self.present.is_set)
 
     def _update(self, old: _Deployment | None, new: _Deployment | None) -> None:
@@ -137,8 +140,10 @@ class TakeOver:
     def __init__(self, *, allowed: bool) -> None:
         self._allowed = allowed
         self._left_alone: set[Key] = set()
-        about = "Models that another controller made, which need --take-over."
-        Gauge("plainserve_models_left_alone", about).set_function(lambda: len(self._left_alone))
+        Gauge(
+            "plainserve_models_left_alone",
+            "Models of another controller that wait for --take-over.",
+        ).set_function(lambda: len(self._left_alone))
 
     def leaves_alone(self, key: Key, *, foreign: bool) -> bool:
         if self._allowed or not foreign:

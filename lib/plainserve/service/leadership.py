@@ -36,11 +36,24 @@ class Cache(Protocol):
 
 
 def add_flags(parser: flags.Flags) -> None:
-    parser.switch("--leader-elect", "write only while holding a Lease", default=True)
-    parser.option(
-        "--lease-namespace", flags.namespace, "", "where the Lease is, if not beside the service"
+    parser.switch(
+        "--leader-elect",
+        "write only while holding a Lease; turn it off only for a single replica",
+        default=True,
     )
-    parser.option("--identity", str, "", "the unique name under which to hold the Lease")
+    parser.option(
+        "--lease-namespace",
+        flags.namespace,
+        "",
+        "the namespace of the Lease, if not the service's own",
+    )
+    parser.option(
+        "--identity",
+        str,
+        "",
+        "the name under which this replica holds the Lease, which no two replicas may "
+        "share; by default made from the host name and the gRPC address",
+    )
     parser.switch("--take-over", "also run the models whose pods another controller made")
 
 

@@ -14,10 +14,11 @@ _USAGE_ERROR = 2
 def render(
     files: Annotated[list[str], typer.Argument(metavar="FILE...", help=_FILES_HELP)],
     namespace: Annotated[
-        str, typer.Option("--namespace", "-n", help="For manifests that name none.")
+        str, typer.Option("--namespace", "-n", help="The namespace of manifests that name none.")
     ] = "default",
     scheduler: Annotated[
-        str, typer.Option(help="For models that name none. With Volcano, pass volcano.")
+        str,
+        typer.Option(help="The scheduler of models that name none. With Volcano, pass volcano."),
     ] = "default-scheduler",
     helper_image: Annotated[
         str, typer.Option(help="As on the booster: plainserve's own image.", show_default=False)
@@ -35,7 +36,11 @@ def render(
         bool, typer.Option("--ipv6", help="As on the booster: engines listen on IPv6.")
     ] = False,
     max_pods: Annotated[
-        int | None, typer.Option(min=1, help="As on serving, and with its default.")
+        int | None,
+        typer.Option(
+            min=1,
+            help="The most pods that one ModelServing may ask for, as on the serving service.",
+        ),
     ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only the errors.")] = False,
 ) -> None:

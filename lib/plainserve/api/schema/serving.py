@@ -33,12 +33,15 @@ ROLLOUT_STRATEGY = ruled(
         ),
         rollingUpdateConfiguration=ruled(
             record(
-                "Only for ServingGroupRollingUpdate.",
+                "The limits of a ServingGroupRollingUpdate, each a number of groups or a "
+                "percentage.",
                 maxUnavailable=count_or_percent(
                     "How many groups an update may leave unavailable.", default=1
                 ),
                 maxSurge=count_or_percent("How many extra groups an update may run. Default 0."),
-                partition=count_or_percent("How many groups keep their revision."),
+                partition=count_or_percent(
+                    "How many groups, from the lowest ordinal up, keep their revision. Default 0."
+                ),
             ),
             rule(
                 f"!{_is_zero('self.maxUnavailable')}"
@@ -64,7 +67,8 @@ DISRUPTION_BUDGET = ruled(
     record(
         "Limits evictions, as in a drain.",
         maxUnavailable=count_or_percent(
-            "How many groups may be down at once. Default 1. With 100% there is no budget."
+            "How many groups a drain may leave down, or a percentage. Default 1. 100% turns "
+            "the budget off."
         ),
     ),
     rule(
@@ -102,7 +106,11 @@ _ROLE = ruled(
         "One part of a group, such as prefill or decode.",
         ("name", "entryTemplate"),
         name=ruled(
-            string(maxLength=12, pattern=r"^[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?$"),
+            string(
+                "The role's name, of at most 12 lower-case characters.",
+                maxLength=12,
+                pattern=r"^[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?$",
+            ),
             rule(
                 "self.matches('^[a-z][-a-z0-9]*$')",
                 "must be lower case and start with a letter, as it goes into pod names",
@@ -111,8 +119,14 @@ _ROLE = ruled(
         replicas=integer("Role replicas in each group.", default=1, minimum=0),
         entryTemplate=pod_template("The first pod of each role replica."),
         workerReplicas=integer("Worker pods in each role replica.", default=0, minimum=0),
-        workerTemplate=pod_template("The other pods of each role replica."),
-        maxUnavailable=count_or_percent("For RoleRollingUpdate, in each group.", default=1),
+        workerTemplate=pod_template(
+            "The other pods of each role replica. Required if workerReplicas is above 0."
+        ),
+        maxUnavailable=count_or_percent(
+            "With RoleRollingUpdate, how many replicas of this role an update may leave "
+            "unavailable in each group.",
+            default=1,
+        ),
         partition=count_or_percent("For RoleRollingUpdate: how many replicas keep their revision."),
     ),
     rule(
@@ -124,29 +138,33 @@ _ROLE = ruled(
 
 _TEMPLATE = ruled(
     record(
-        "One serving group.",
+        "What each group consists of.",
         ("roles",),
         roles=ruled(
-            array("", _ROLE, minItems=1, maxItems=4),
+            array("The one to four roles of a group.", _ROLE, minItems=1, maxItems=4),
             rule("self.all(x, self.exists_one(y, y.name == x.name))", "names must be unique"),
         ),
         restartGracePeriodSeconds=integer(
             "How long a crashed pod may take to recover by itself.", 64, default=0, minimum=0
         ),
         gangPolicy=record(
-            "For Volcano. Without it, one replica of each role must fit at once.",
+            "What Volcano must be able to place before it starts a group. Without a "
+            "gangPolicy, that is one replica of each role.",
             minRoleReplicas=ruled(
                 mapping(
-                    "How many replicas of each role must fit at once. Default all.",
+                    "How many replicas of each role must fit at once. Default: all. It cannot change "
+                    "once set.",
                     integer(minimum=0),
                 ),
                 rule("self == oldSelf", "minRoleReplicas is immutable"),
             ),
         ),
         networkTopology=record(
-            "For Volcano.",
-            groupPolicy=_topology("For the pods of a group."),
-            rolePolicy=_topology("For the pods of a role replica."),
+            "Volcano's network topology constraints. Refused with another scheduler.",
+            groupPolicy=_topology("The constraint on the pods of a group."),
+            rolePolicy=_topology(
+                "The constraint on the pods of a role replica, with the fields of groupPolicy."
+            ),
         ),
     ),
     rule("!has(oldSelf.gangPolicy) || has(self.gangPolicy)", "gangPolicy is required once set"),
@@ -155,11 +173,13 @@ _TEMPLATE = ruled(
 _PLUGIN = record(
     "",
     ("name", "type"),
-    name=string(enum=PLUGINS),
+    name=string("The plugin. lws-standard-labels is refused.", enum=PLUGINS),
     type=string(enum=["BuiltIn"], default="BuiltIn"),
-    config=anything("The plugin's settings."),
+    config=anything(
+        "The plugin's settings. demo-pod-tweaks takes env, annotations and runtimeClassName."
+    ),
     scope=record(
-        "Which pods it edits. All, by default.",
+        "Which pods the plugin edits. Default: all.",
         roles=array("", string()),
         target=string(enum=["", "All", "Entry", "Worker"]),
     ),
@@ -171,20 +191,25 @@ SPEC = ruled(
     record(
         "",
         ("template",),
-        replicas=integer("Serving groups.", default=1, minimum=0),
+        replicas=integer(
+            "The number of groups, each a complete copy of the model. kubectl scale sets it too.",
+            default=1,
+            minimum=0,
+        ),
         schedulerName=string(
-            "By default, volcano if it is installed and the model needs a gang, a topology or a "
-            "queue, else default-scheduler."
+            "The pods' scheduler. The default is volcano if Volcano is installed and the "
+            "model needs a gang, a topology or a queue, and otherwise default-scheduler."
         ),
         recoveryPolicy=string(
-            "What is rebuilt when a pod fails.",
+            "What is recreated with a failed pod: its role replica (RoleRecreate), its group "
+            "(ServingGroupRecreate) or no other pod (None).",
             enum=["ServingGroupRecreate", "RoleRecreate", "None"],
             default="RoleRecreate",
         ),
         rolloutStrategy=ROLLOUT_STRATEGY,
         disruptionBudget=DISRUPTION_BUDGET,
         restartedAt=RESTARTED_AT,
-        plugins=array("Edit each pod just before it is created.", _PLUGIN),
+        plugins=array("Plugins that edit each pod just before it is created.", _PLUGIN),
         template=_TEMPLATE,
     ),
     rule(

@@ -21,13 +21,13 @@ _STATES = [state.value for state in ModelState]
 
 _FAILURE_FIELDS = record(
     "",
-    reason=string(),
-    message=string(),
+    reason=string("Which step failed."),
+    message=string("The whole failure in one line."),
     location=string("The pod at fault."),
     modelRevisionName=string("The revision that failed."),
     time=string("When the fault was first seen.", format="date-time"),
     exitCode=integer(),
-    container=string(),
+    container=string("The container at fault."),
     cause=string("A finer label than the reason, where one is known."),
     hint=string("What to change."),
     attempts=integer("How often the pod was recreated. Container restarts do not count."),
@@ -48,17 +48,23 @@ _MODEL_STATUS = record(
     ),
     states=record(
         "",
-        activeModelState=string("The revision that serves, or the first one.", enum=_STATES),
-        targetModelState=string("The revision being rolled out, if any.", enum=_STATES),
+        activeModelState=string(
+            "The state of the revision that serves, or of the first revision.", enum=_STATES
+        ),
+        targetModelState=string(
+            "The state of the revision being rolled out, if any.", enum=_STATES
+        ),
     ),
-    copies=record("Counted in groups.", totalCopies=integer(), failedCopies=integer()),
+    copies=record(
+        "The model's copies, counted in groups.", totalCopies=integer(), failedCopies=integer()
+    ),
     lastFailureInfo=record(
         "The failure that the conditions show. Removed on recovery.", (), **_FAILURE_FIELDS
     ),
     progress=record(
         "How far the pod that is furthest behind has got. Unset while no pod starts.",
         stage=string(f"One of {', '.join(Stage)}."),
-        location=string("That pod."),
+        location=string("The pod that is furthest behind."),
         since=string("When the stage began.", format="date-time"),
         detail=string("What else is known, such as a download's rate."),
         percent=integer("How much of the stage is done, where that is known."),
@@ -69,15 +75,19 @@ _RECENT_FAILURE = record(
     "",
     (),
     **_FAILURE_FIELDS,
-    endedAt=string("When it last ended.", format="date-time"),
-    count=integer("How often it has happened, in any of the model's pods."),
+    endedAt=string("When the failure last ended.", format="date-time"),
+    count=integer(
+        "How often the failure has happened, in any of the model's pods. The retries of "
+        "one crash loop count once."
+    ),
 )
 _MODEL_STATUS["properties"]["rollback"] = record(
     "Set while the spec's pod templates are rolled back.",
     failedRevision=string("The spec's revision."),
     restoredRevision=string("The revision that runs in its place."),
     time=string("When the update was given up.", format="date-time"),
-    failure=_MODEL_STATUS["properties"]["lastFailureInfo"] | {"description": "Why."},
+    failure=_MODEL_STATUS["properties"]["lastFailureInfo"]
+    | {"description": "The failure that led to the rollback, with the fields of lastFailureInfo."},
 )
 
 
@@ -90,7 +100,8 @@ def status(*, conditions_keyed_by: str = "", **own_fields: Json) -> Json:
         address=record("The endpoint inside the cluster.", url=string()) | _ONE_WRITER,
         grpcUrl=string("A stable gRPC endpoint. Unset where there is none."),
         components=mapping(
-            "The roles, each over all groups.",
+            "For each role: replicas, readyReplicas, latestCreatedRevision, "
+            "latestReadyRevision, and a reason while the role fails.",
             record(
                 "",
                 replicas=integer(),
@@ -103,7 +114,9 @@ def status(*, conditions_keyed_by: str = "", **own_fields: Json) -> Json:
         | _ONE_WRITER,
         modelStatus=_MODEL_STATUS | _ONE_WRITER,
         recentFailures=array(
-            "The last five failures that have ended, newest first.", _RECENT_FAILURE
+            "The last five distinct failures that have ended, newest first, with the fields "
+            "of lastFailureInfo.",
+            _RECENT_FAILURE,
         ),
         **own_fields,
     )
