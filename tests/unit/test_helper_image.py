@@ -5,10 +5,10 @@ import pytest
 from plainserve.api import labels
 from plainserve.api.meta import Object, ObjectMeta
 from plainserve_booster.conversion.children import templates_of
-from plainserve_booster.conversion.former_helpers import helper_annotation
-from plainserve_booster.conversion.kept import KeptTemplates
 from plainserve_booster.conversion.model import Images
 from plainserve_booster.conversion.validation import read_model
+from plainserve_booster.revisions.former_helpers import helper_annotation
+from plainserve_booster.revisions.stored_templates import StoredTemplates
 from plainserve_serving.manifests.helper_image import with_present_helper
 from tests.support.conversion import owner_of
 from tests.support.manifests import booster, worker
@@ -19,7 +19,7 @@ OLD, NEW = Images(helper="old"), Images(helper="new")
 def stored_and_new(then, now, **pod_spec):
     manifest = booster("m", worker(podTemplate={"spec": pod_spec}))
     model = read_model(owner_of(manifest), manifest["spec"], then)
-    kept = KeptTemplates(model.spec, "", "", templates_of(owner_of(manifest), model, then))
+    kept = StoredTemplates(model.spec, "", "", templates_of(owner_of(manifest), model, then))
     serving = Object(ObjectMeta(annotations=helper_annotation([kept], now)))
     stored = kept.templates["leader"]["entryTemplate"]["spec"]
     return stored, with_present_helper(serving, stored)

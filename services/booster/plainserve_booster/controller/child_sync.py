@@ -25,7 +25,7 @@ from plainserve_booster.controller.caches import Caches
 from plainserve_booster.controller.template_history import TemplateHistory
 from plainserve_booster.controller.writer import ChildWriter, NameTakenError, Outcome
 from plainserve_booster.conversion import handover
-from plainserve_booster.conversion.desired import Desired
+from plainserve_booster.revisions.desired import Desired
 
 # Nothing tells us when another's object goes, so we look again.
 _WAIT_SECONDS = 3

@@ -15,10 +15,9 @@ from plainserve_booster.controller.child_sync import ChildSync
 from plainserve_booster.controller.conversions import Conversions
 from plainserve_booster.controller.template_history import TemplateHistory
 from plainserve_booster.conversion.children import scheduling_inputs
-from plainserve_booster.conversion.desired import Desired, Existing, desired_of
-from plainserve_booster.conversion.kept import helper_is_gone
-from plainserve_booster.conversion.last_valid import last_valid_of
 from plainserve_booster.conversion.model import Images
+from plainserve_booster.revisions.desired import Desired, Existing, desired_of, last_valid_of
+from plainserve_booster.revisions.stored_templates import helper_is_gone
 
 # What the API server calls invalid depends on the cluster, as on the version of a CRD.
 _RETRY = Backoff(first=2, longest=60)

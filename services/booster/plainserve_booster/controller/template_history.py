@@ -16,7 +16,7 @@ from plainserve.kube.revisions import patch_metadata
 from plainserve_booster.controller.caches import Caches
 from plainserve_booster.controller.writer import Outcome
 from plainserve_booster.conversion.children import Templates, uid_in
-from plainserve_booster.conversion.kept import KeptTemplates, templates_in
+from plainserve_booster.revisions.stored_templates import StoredTemplates, templates_in
 
 _KIND = kinds.CONTROLLER_REVISION
 # Of a model whose updates keep failing: the last templates that served, and the latest tries.
@@ -52,7 +52,7 @@ class TemplateHistory:
                 found += [templates_in(roles)] if uid_in(roles) in selected else []
         return found
 
-    async def store(self, booster: Object, name: str, kept: KeptTemplates) -> Outcome:
+    async def store(self, booster: Object, name: str, kept: StoredTemplates) -> Outcome:
         store = self._caches.store(_KIND)
         if store.get((booster.namespace, name)) is not None:
             return Outcome.RIGHT

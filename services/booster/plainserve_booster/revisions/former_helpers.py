@@ -9,18 +9,18 @@ from plainserve.api import labels
 from plainserve.api.labels import HelperImage
 from plainserve.api.meta import Json
 from plainserve.validation.structure import child_of
-from plainserve_booster.conversion.kept import (
+from plainserve_booster.conversion.model import ROLES, Images
+from plainserve_booster.revisions.stored_templates import (
     MALFORMED,
-    KeptTemplates,
+    StoredTemplates,
     init_containers,
     runs_helper,
 )
-from plainserve_booster.conversion.model import ROLES, Images
 
 _DOWNLOADER = "downloader"
 
 
-def helper_annotation(history: Iterable[KeptTemplates], images: Images) -> Json:
+def helper_annotation(history: Iterable[StoredTemplates], images: Images) -> Json:
     """For the ModelServing. Empty if no template names another helper image than the present."""
     ours: set[tuple[str, str]] = set()
     theirs: set[tuple[str, str]] = set()
@@ -35,7 +35,7 @@ def helper_annotation(history: Iterable[KeptTemplates], images: Images) -> Json:
     return {labels.HELPER_IMAGE: msgspec.json.encode(helper).decode()}
 
 
-def _steps(kept: KeptTemplates) -> Iterator[tuple[Json, bool]]:
+def _steps(kept: StoredTemplates) -> Iterator[tuple[Json, bool]]:
     """Each init container, and whether its image is one that we put there as the helper."""
     for worker in child_of(kept.spec.get("backend"), "workers") or ():
         patches = child_of(child_of(worker.get("podTemplate"), "spec"), "initContainers") or ()

@@ -4,10 +4,11 @@ import pytest
 
 from plainserve.api.kinds import ModelServing
 from plainserve.api.status import FailureInfo, ModelStatus, ServingStatus
-from plainserve_booster.conversion import kept, v1_pods
+from plainserve_booster.conversion import v1_pods
 from plainserve_booster.conversion.children import templates_of
 from plainserve_booster.conversion.model import Images
 from plainserve_booster.conversion.validation import read_model
+from plainserve_booster.revisions import stored_templates
 from tests.support.conversion import WITH_HELPER, owner_of
 from tests.support.manifests import booster, worker
 
@@ -22,7 +23,7 @@ def patched(**pod_spec):
 
 def first_releases(manifest):
     model = read_model(OWNER, manifest["spec"], Images())
-    return kept.KeptTemplates(
+    return stored_templates.StoredTemplates(
         model.spec, "", "", templates_of(OWNER, model, Images(), v1_pods.pod_template)
     )
 
@@ -45,14 +46,16 @@ def first_releases(manifest):
 def test_what_would_change_the_kept_pods_counts_as_an_edit(manifest, images, stays):
     before = first_releases(booster("m", **ON_CLAIM))
     model = read_model(OWNER, manifest["spec"], images)
-    assert (kept.choose(OWNER, model, images, [before], None) == before) is stays
+    assert (stored_templates.choose(OWNER, model, images, [before], None) == before) is stays
 
 
 def test_an_image_of_the_users_that_cannot_be_pulled_is_no_lost_helper():
     before = first_releases(patched(initContainers=[{"name": "own", "image": "i", "command": []}]))
     failure = FailureInfo("ImagePullFailed", container="own")
     status = ServingStatus(model_status=ModelStatus(available=False, last_failure_info=failure))
-    assert not kept.helper_is_gone(before.templates, ModelServing(OWNER.metadata, status=status))
+    assert not stored_templates.helper_is_gone(
+        before.templates, ModelServing(OWNER.metadata, status=status)
+    )
 
 
 @pytest.mark.parametrize(
@@ -67,4 +70,4 @@ def test_an_image_of_the_users_that_cannot_be_pulled_is_no_lost_helper():
 def test_another_spelling_of_the_same_flags_is_no_edit(config, stays):
     before = first_releases(booster("m", worker(config={"max_model_len": 4096})))
     model = read_model(OWNER, booster("m", worker(config=config))["spec"], WITH_HELPER)
-    assert (kept.choose(OWNER, model, WITH_HELPER, [before], None) == before) is stays
+    assert (stored_templates.choose(OWNER, model, WITH_HELPER, [before], None) == before) is stays

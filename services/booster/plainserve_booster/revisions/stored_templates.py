@@ -31,7 +31,7 @@ MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 """What a stored spec may raise, since anyone who may edit a ControllerRevision may have made it."""
 
 
-class KeptTemplates(msgspec.Struct, frozen=True, rename="camel"):
+class StoredTemplates(msgspec.Struct, frozen=True, rename="camel"):
     """The data of a ControllerRevision. Later releases must keep reading it."""
 
     spec: Json
@@ -41,12 +41,12 @@ class KeptTemplates(msgspec.Struct, frozen=True, rename="camel"):
     templates: Templates
 
 
-def read_history(revisions: Iterable[ControllerRevision]) -> list[KeptTemplates]:
+def read_history(revisions: Iterable[ControllerRevision]) -> list[StoredTemplates]:
     """A revision whose data is not ours is passed over."""
     history = []
     for revision in revisions:
         with contextlib.suppress(msgspec.DecodeError):
-            history.append(msgspec.json.decode(revision.data, type=KeptTemplates))
+            history.append(msgspec.json.decode(revision.data, type=StoredTemplates))
     return history
 
 
@@ -66,7 +66,7 @@ def unchecked_model(owner: Object, raw: Json, running: Collection[str] = ()) -> 
 
 
 def with_last_restart(
-    spec: Json, history: Sequence[KeptTemplates], running: Mapping[str, ModelServing]
+    spec: Json, history: Sequence[StoredTemplates], running: Mapping[str, ModelServing]
 ) -> Json:
     """Puts back the `restartedAt` that a spec has lost, as to `kubectl replace`."""
     backend = spec.get("backend")
@@ -80,8 +80,8 @@ def with_last_restart(
 
 
 def in_use(
-    model: Model, images: Images, history: Sequence[KeptTemplates], serving: ModelServing | None
-) -> KeptTemplates | None:
+    model: Model, images: Images, history: Sequence[StoredTemplates], serving: ModelServing | None
+) -> StoredTemplates | None:
     """The templates that the ModelServing was given for this spec, without generating any."""
     for kept in history:
         same_restart = _restart(kept.spec) == _restart(model.spec)
@@ -91,17 +91,17 @@ def in_use(
         return next(iter(history), None)
     # The first release stored none.
     templates = templates_in(serving.decode_spec()["template"]["roles"])
-    return KeptTemplates(model.spec, images.chosen_downloader, images.runtime, templates)
+    return StoredTemplates(model.spec, images.chosen_downloader, images.runtime, templates)
 
 
 def choose(
     owner: Object,
     model: Model,
     images: Images,
-    history: Sequence[KeptTemplates],
+    history: Sequence[StoredTemplates],
     serving: ModelServing | None,
     restored: Sequence[Templates] = (),
-) -> KeptTemplates:
+) -> StoredTemplates:
     """`history` has the newest first. `serving` is the model's ModelServing, if it has one.
 
     `restored` has the templates of pods that a backup has brought back before their ModelServing.
@@ -111,8 +111,8 @@ def choose(
     history = [kept for kept in history if uid_in(kept.templates.values()) == owner.uid]
     fresh = templates_of(owner, model, images)
 
-    def made_now(templates: Templates) -> KeptTemplates:
-        return KeptTemplates(model.spec, images.chosen_downloader, images.runtime, templates)
+    def made_now(templates: Templates) -> StoredTemplates:
+        return StoredTemplates(model.spec, images.chosen_downloader, images.runtime, templates)
 
     for kept in history:
         if _still_fits(kept, owner, model, images, fresh):
@@ -126,7 +126,7 @@ def choose(
 
 
 def _first_uid(
-    owner: Object, history: Sequence[KeptTemplates], serving: ModelServing | None
+    owner: Object, history: Sequence[StoredTemplates], serving: ModelServing | None
 ) -> str:
     """A restored ModelBooster has a new UID. Its pods keep the first, and so keep running."""
     known = [uid_in(kept.templates.values()) for kept in history]
@@ -160,7 +160,7 @@ def init_containers(templates: Templates) -> list[Json]:
 
 
 def _still_fits(
-    kept: KeptTemplates, owner: Object, model: Model, images: Images, fresh: Templates
+    kept: StoredTemplates, owner: Object, model: Model, images: Images, fresh: Templates
 ) -> bool:
     then = Images.from_flags(kept.downloader_image, kept.runtime_image, "", "")
     # The other flags replace no pod, so they count as having been the present ones.
