@@ -10,6 +10,7 @@ from tests.support.manifests import booster, disaggregated, image, worker
 from tests.support.models import is_ready, uid, uids
 from tests.support.spec_cases import ONE_GPU, transfer
 from tests.support.stack import running_stack
+from tests.support.status_rules import main_condition
 
 HELPER, NEXT_HELPER = "localhost/plainserve:2", "localhost/plainserve:3"
 WITH_HELPER = f"--helper-image={HELPER}"
@@ -104,20 +105,44 @@ def test_a_restart_moves_a_model_of_a_release_to_todays_pods(stack, release, tmp
     assert downloaders(model.wait_pod()) == [HELPER]
 
 
-def test_what_happened_while_no_booster_ran_is_told_apart(stack, checkout):
+def test_what_runs_is_adopted_whatever_happened_while_no_booster_ran(stack, checkout):
     released.run_released(stack, checkout)
-    scaled, edited, tampered = ready(stack, *map(booster, ("scaled", "edited", "tampered")))
-    kept = {model.name: (uids(model.pods()), templates(model)) for model in (scaled, tampered)}
+    names = ("idle", "scaled", "edited", "tampered", "moved", "mended")
+    idle, scaled, edited, tampered, moved, mended = stack.create_ready(*map(booster, names))
+    mended.set("backend/workers/0/config", {"port": 0})
+    mended.wait_reason("InvalidSpec")
+    before = {m: (uids(m.pods()), templates(m)) for m in (idle, scaled, edited, mended)}
     released.stop(stack)
     scaled.set("backend/replicas", 2)
     edited.set("backend/workers/0/config", {"seed": 1})
+    moved.set("backend/workers/0/config", {"port": 9000})
     tampered.serving.set("template/roles/0/entryTemplate/spec/hostname", "changed")
+    by_hand = templates(tampered)
 
     released.run_present(stack, WITH_HELPER)
-    wait_downloaders(edited, [HELPER])
-    wait_until(lambda: templates(tampered) == kept["tampered"][1], "the repair")
-    assert kept["scaled"][0].items() < uids(scaled.wait_pods(2)).items()
-    assert templates(scaled) == kept["scaled"][1]
+    stack.settle()
+    mended.set("backend/workers/0", worker())
+    # The Service must follow a new port, so that edit cannot wait.
+    wait_downloaders(moved, [HELPER])
+    scaled.wait_pods(2)
+    for model, (pods, kept) in before.items():
+        model.wait_ready()
+        assert (pods.items() <= uids(model.pods()).items(), templates(model)) == (True, kept)
+    assert templates(tampered) == by_hand
+
+    def asks_for_restart(model):
+        return "`plainserve restart` applies it" in main_condition(model.wait_ready())["message"]
+
+    edited.set("backend/replicas", 2)
+    edited.wait_pods(2)
+    assert not any(map(asks_for_restart, (idle, tampered, moved)))
+    with stack.no_writes():
+        stack.restart(stack.services.booster)
+    assert asks_for_restart(edited)
+    assert plainserve(stack, "restart", "edited").exit_code == 0
+    for pod in wait_downloaders(edited, [HELPER]).values():
+        assert "--seed" in pod["spec"]["containers"][0]["args"]
+    assert not asks_for_restart(edited)
 
 
 def test_children_are_repaired_to_the_kept_templates(stack, checkout):

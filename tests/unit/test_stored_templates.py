@@ -1,61 +1,159 @@
-"""Which changes make a model give up the templates that an earlier release made for it."""
+"""Which pod templates a model runs after an upgrade, an edit or a restore.
 
+servings_8605d91.json has ModelBoosters, each with the ModelServing that release 8605d91 made of it.
+"""
+
+import copy
+import json
+from pathlib import Path
+
+import msgspec
 import pytest
 
-from plainserve.api.kinds import ModelServing
-from plainserve.api.status import FailureInfo, ModelStatus, ServingStatus
-from plainserve_booster.conversion import v1_pods
-from plainserve_booster.conversion.children import templates_of
-from plainserve_booster.conversion.model import Images
-from plainserve_booster.conversion.validation import read_model
-from plainserve_booster.revisions import stored_templates
-from tests.support.conversion import WITH_HELPER, owner_of
-from tests.support.manifests import booster, worker
+from plainserve.api import labels
+from plainserve.api.kinds import ControllerRevision, ModelBooster, ModelServing
+from plainserve.api.meta import Object, ObjectMeta
+from plainserve.api.revisions import encode
+from plainserve_booster.public import Existing, Images, desired_of
+from plainserve_serving.manifests.helper_image import with_present_helper
+from plainserve_serving.spec.revisions import revision_of
+from tests.support.manifests import booster, disaggregated, worker
 
-OWNER = owner_of(booster("m"))
+RELEASED = json.loads(Path(__file__).with_name("servings_8605d91.json").read_text())
+OLD, NEW = Images(helper="old"), Images(helper="new")
 ON_CLAIM = {"modelURI": "pvc://c/m", "cacheURI": "pvc://c"}
 LIMITED = {"name": "downloader", "resources": {"limits": {"memory": "1Gi"}}}
+PLAIN = RELEASED["plain"]["serving"]
+
+
+def decoded(record, manifest):
+    return msgspec.json.decode(json.dumps(manifest), type=record)
+
+
+def desired(manifest, images=NEW, *, serving=None, after=None, observed=True, uid="uid-1", **more):
+    """`after` is an earlier result, whose revision has been stored."""
+    metadata = {"name": "m", "namespace": "ns", "uid": uid, "generation": 2}
+    status = {"observedGeneration": 2 if observed else 1}
+    owner = decoded(ModelBooster, manifest | {"metadata": metadata, "status": status})
+    running = {serving["metadata"]["name"]: decoded(ModelServing, serving)} if serving else {}
+    revisions = [ControllerRevision(ObjectMeta(), encode(after.stored))] if after else []
+    return desired_of(owner, images, Existing(running, revisions, **more))
+
+
+def roles(serving):
+    return serving["spec"]["template"]["roles"]
+
+
+def keeps_pods(result, serving):
+    return revision_of(roles(result.children.serving)).name == revision_of(roles(serving)).name
 
 
 def patched(**pod_spec):
     return booster("m", worker(podTemplate={"spec": pod_spec}), **ON_CLAIM)
 
 
-def first_releases(manifest):
-    model = read_model(OWNER, manifest["spec"], Images())
-    return stored_templates.StoredTemplates(
-        model.spec, "", "", templates_of(OWNER, model, Images(), v1_pods.pod_template)
-    )
+@pytest.mark.parametrize("observed", [True, False])
+@pytest.mark.parametrize(
+    ("case", "revision"),
+    [
+        ("plain", "v1707f1b7f79"),
+        ("full", "v13d1605ebc1"),
+        ("two-pods", "v1e88cd05989"),
+        ("ray", "v19568093068"),
+        ("prefill-and-decode", "v16e41f23711"),
+    ],
+)
+def test_an_upgrade_restarts_no_model(case, revision, observed):
+    """The running pods carry these hashes. With a new one, the models would lose their pods."""
+    old = RELEASED[case]
+    images = Images(helper="new", runtime=old["runtimeImage"])
+    result = desired(old["booster"], images, serving=old["serving"], observed=observed)
+    assert revision_of(roles(result.children.serving)).name == revision
+    assert result.stored.may_lack_edit is not observed
+
+
+@pytest.mark.parametrize(
+    ("edited", "waits"),
+    [
+        (booster("m", worker(config={"seed": 1}), replicas=3), True),
+        (booster("m", worker(image="another")), True),
+        (booster("m", worker(config={"port": 9000})), False),
+        (booster("m", worker(config={"ssl-certfile": "/c"})), False),
+        (booster("m", worker(config={"served-model-name": "other"})), False),
+        (booster("m", worker(pods=2)), False),
+        (booster("m", restartedAt="now"), False),
+        (disaggregated("m", {}, {}), False),
+    ],
+)
+def test_an_edit_during_the_upgrade_waits_unless_other_children_follow_it(edited, waits):
+    result = desired(edited, serving=PLAIN, observed=False)
+    assert (keeps_pods(result, PLAIN), result.stored.may_lack_edit) == (waits, waits)
+
+
+def test_more_pods_to_an_engine_are_not_given_the_former_templates():
+    old = RELEASED["ray"]
+    edited = copy.deepcopy(old["booster"])
+    edited["spec"]["backend"]["workers"][0]["pods"] = 3
+    assert not desired(edited, serving=old["serving"], observed=False).stored.may_lack_edit
+
+
+@pytest.mark.parametrize(
+    ("case", "images", "stays"),
+    [
+        ("plain", Images.from_flags(Images().downloader, "", "new", ""), True),
+        ("plain", Images("another"), False),
+        ("plain", Images(runtime="sidecar"), False),
+        ("full", Images(runtime="another"), False),
+        ("full", NEW, False),
+    ],
+)
+def test_a_flag_that_changes_with_the_upgrade_updates_the_pods(case, images, stays):
+    old = RELEASED[case]
+    result = desired(old["booster"], images, serving=old["serving"])
+    assert keeps_pods(result, old["serving"]) is stays
+
+
+def test_an_image_that_a_webhook_rewrote_is_taken_for_no_flag():
+    mirrored = json.loads(json.dumps(PLAIN).replace(Images().downloader, "localhost/mirror"))
+    assert keeps_pods(desired(booster("m"), serving=mirrored), mirrored)
+
+
+def test_kthenas_templates_are_not_adopted():
+    theirs = copy.deepcopy(PLAIN)
+    theirs["metadata"]["annotations"] = {}
+    theirs["metadata"]["labels"][labels.CHILD_REVISION] = "5d8f7c9b4"
+    assert not keeps_pods(desired(booster("m"), serving=theirs), theirs)
+
+
+@pytest.mark.parametrize(("name", "stays"), [("m-b", True), ("m-former", False)])
+def test_restored_pods_are_adopted_by_the_backend_that_had_them(name, stays):
+    result = desired(booster("m"), observed=False, uid="uid-2", restored={name: [roles(PLAIN)]})
+    assert keeps_pods(result, PLAIN) is stays
+    assert result.children.service["spec"]["selector"][labels.MODEL_UID] == "uid-1"
+
+
+def test_todays_pods_lack_no_edit_when_only_their_revision_was_lost():
+    first = desired(booster("m"))
+    again = desired(booster("m"), serving=first.children.serving, observed=False)
+    assert again.revision_name == first.revision_name
 
 
 @pytest.mark.parametrize(
     ("manifest", "images", "stays"),
     [
-        (
-            booster("m", worker(type="Server", podTemplate={}), replicas=9, **ON_CLAIM),
-            WITH_HELPER,
-            True,
-        ),
+        (booster("m", worker(type="Server", podTemplate={}), replicas=9, **ON_CLAIM), NEW, True),
         (booster("m", **ON_CLAIM), Images(helper="h", helper_pull_secret="s"), True),
         # This release would generate the same pods before and after each of these.
-        (patched(shareProcessNamespace=True), WITH_HELPER, False),
-        (patched(initContainers=[LIMITED]), WITH_HELPER, False),
+        (patched(shareProcessNamespace=True), NEW, False),
+        (patched(initContainers=[LIMITED]), NEW, False),
         (booster("m", **ON_CLAIM), Images("another"), False),
     ],
 )
-def test_what_would_change_the_kept_pods_counts_as_an_edit(manifest, images, stays):
-    before = first_releases(booster("m", **ON_CLAIM))
-    model = read_model(OWNER, manifest["spec"], images)
-    assert (stored_templates.choose(OWNER, model, images, [before], None) == before) is stays
-
-
-def test_an_image_of_the_users_that_cannot_be_pulled_is_no_lost_helper():
-    before = first_releases(patched(initContainers=[{"name": "own", "image": "i", "command": []}]))
-    failure = FailureInfo("ImagePullFailed", container="own")
-    status = ServingStatus(model_status=ModelStatus(available=False, last_failure_info=failure))
-    assert not stored_templates.helper_is_gone(
-        before.templates, ModelServing(OWNER.metadata, status=status)
-    )
+def test_what_would_change_the_stored_pods_counts_as_an_edit(manifest, images, stays):
+    old = RELEASED["on-claim"]
+    before = desired(old["booster"], serving=old["serving"])
+    assert keeps_pods(before, old["serving"])
+    assert (desired(manifest, images, after=before).stored == before.stored) is stays
 
 
 @pytest.mark.parametrize(
@@ -68,6 +166,52 @@ def test_an_image_of_the_users_that_cannot_be_pulled_is_no_lost_helper():
     ],
 )
 def test_another_spelling_of_the_same_flags_is_no_edit(config, stays):
-    before = first_releases(booster("m", worker(config={"max_model_len": 4096})))
-    model = read_model(OWNER, booster("m", worker(config=config))["spec"], WITH_HELPER)
-    assert (stored_templates.choose(OWNER, model, WITH_HELPER, [before], None) == before) is stays
+    before = desired(booster("m", worker(config={"max_model_len": 4096})), OLD)
+    result = desired(booster("m", worker(config=config)), after=before)
+    assert (result.stored == before.stored) is stays
+
+
+@pytest.mark.parametrize(("container", "stays"), [("own", True), ("m-model-downloader", False)])
+def test_only_a_helper_that_cannot_be_pulled_costs_a_model_its_templates(container, stays):
+    own = {"initContainers": [{"name": "own", "image": "i", "command": []}]}
+    manifest = booster("m", worker(podTemplate={"spec": own}))
+    before = desired(manifest, OLD)
+    failure = {"reason": "ImagePullFailed", "container": container}
+    status = {"modelStatus": {"available": False, "lastFailureInfo": failure}}
+    result = desired(manifest, serving=before.children.serving | {"status": status}, after=before)
+    assert (result.stored == before.stored) is stays
+
+
+def stored_and_new_pod(now, **pod_spec):
+    manifest = booster("m", worker(podTemplate={"spec": pod_spec}))
+    serving = desired(manifest, now, after=desired(manifest, OLD)).children.serving
+    stored = roles(serving)[0]["entryTemplate"]["spec"]
+    return stored, with_present_helper(decoded(Object, serving), stored)
+
+
+@pytest.mark.parametrize(
+    ("step", "images"),
+    [
+        ({"name": "downloader", "workingDir": "/"}, {"new"}),
+        ({"name": "downloader", "image": "old", "command": ["plainserve-download"]}, None),
+        ({"name": "m-model-downloader", "image": "own", "command": ["plainserve-download"]}, None),
+        ({"name": "own", "image": "old", "command": ["plainserve-download"]}, {"old", "new"}),
+    ],
+)
+def test_a_new_pod_keeps_an_image_that_the_user_chose(step, images):
+    stored, new = stored_and_new_pod(NEW, initContainers=[step])
+    assert {s["image"] for s in new["initContainers"]} == images if images else new == stored
+
+
+def test_a_new_pull_secret_joins_the_pods_own_but_never_displaces_the_accounts():
+    private = Images(helper="new", helper_pull_secret="ours")
+    _, new = stored_and_new_pod(private, imagePullSecrets=[{"name": "theirs"}])
+    assert new["imagePullSecrets"] == [{"name": "theirs"}, {"name": "ours"}]
+    stored, new = stored_and_new_pod(private)
+    assert new == stored
+
+
+def test_nothing_changes_without_a_helper_or_with_a_garbled_annotation():
+    stored, new = stored_and_new_pod(Images())
+    garbled = Object(ObjectMeta(annotations={labels.HELPER_IMAGE: "[1"}))
+    assert new == stored == with_present_helper(garbled, stored)

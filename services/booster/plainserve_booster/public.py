@@ -7,15 +7,18 @@ from plainserve_booster.conversion.model import BACKEND, Images, Model
 from plainserve_booster.conversion.origin import trace
 from plainserve_booster.conversion.storage import revision_of
 from plainserve_booster.conversion.validation import read_model
+from plainserve_booster.revisions.desired import Existing, desired_of
 
 __all__ = [
     "BACKEND",
     "EngineConfig",
+    "Existing",
     "Images",
     "Model",
     "as_switch",
     "as_text",
     "children_of",
+    "desired_of",
     "pick_scheduler",
     "read_model",
     "revision_of",

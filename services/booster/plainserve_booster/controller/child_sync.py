@@ -157,7 +157,7 @@ class ChildSync:
         ]
         manifests += [(kinds.MODEL_SERVER, children.server)] if self._caches.servers.served else []
         manifests += [(kinds.MODEL_ROUTE, children.route)] if self._caches.routes.served else []
-        store = partial(self._history.store, booster, desired.revision_name, desired.templates)
+        store = partial(self._history.store, booster, desired.revision_name, desired.stored)
         converge = partial(self._converge, booster)
         return [
             (kinds.CONTROLLER_REVISION, desired.revision_name, store),

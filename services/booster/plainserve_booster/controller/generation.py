@@ -17,7 +17,7 @@ from plainserve_booster.controller.template_history import TemplateHistory
 from plainserve_booster.conversion.children import scheduling_inputs
 from plainserve_booster.conversion.model import Images
 from plainserve_booster.revisions.desired import Desired, Existing, desired_of, last_valid_of
-from plainserve_booster.revisions.stored_templates import helper_is_gone
+from plainserve_booster.revisions.helper_image import cannot_pull_helper
 
 # What the API server calls invalid depends on the cluster, as on the version of a CRD.
 _RETRY = Backoff(first=2, longest=60)
@@ -58,7 +58,7 @@ class Generation:
             return
         self.sync = ChildSync(self._client, self._caches, result, self._orphans)
         serving = existing.running.get(result.model.child_name)
-        self._helper_was_gone = helper_is_gone(result.templates.templates, serving)
+        self._helper_was_gone = cannot_pull_helper(result.stored.templates, serving)
 
     def is_outdated(self, booster: ModelBooster) -> bool:
         """The spec has changed, or something else that the children were made from."""
@@ -78,7 +78,7 @@ class Generation:
             if desired.revision_name in stored and not self._revisions <= stored:
                 return True
         serving = running.get(desired.model.child_name)
-        return not self._helper_was_gone and helper_is_gone(desired.templates.templates, serving)
+        return not self._helper_was_gone and cannot_pull_helper(desired.stored.templates, serving)
 
     def serving(self, booster: ModelBooster) -> ModelServing | None:
         """While the spec is invalid, it is whichever one still runs."""

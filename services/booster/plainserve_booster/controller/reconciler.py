@@ -107,6 +107,7 @@ class Reconciler:
             url=url if self._caches.owned(kinds.SERVICE, booster) else "",
             former=next(formers, None),
             selector=labels.scale_selector(serving.name) if serving else "",
+            may_lack_edit=bool(desired and desired.stored.may_lack_edit),
             stale=self._serving_watch.is_stale(booster, serving),
         )
         if serving is None:

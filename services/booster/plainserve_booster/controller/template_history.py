@@ -6,7 +6,7 @@ import msgspec
 
 from plainserve.api import kinds, labels
 from plainserve.api.kinds import ControllerRevision, ModelServing
-from plainserve.api.meta import Object, controller_reference
+from plainserve.api.meta import Json, Object, controller_reference
 from plainserve.api.revisions import encode, without_needed_copies
 from plainserve.api.status import AVAILABLE
 from plainserve.kube.client import Client
@@ -15,8 +15,8 @@ from plainserve.kube.informer import list_all
 from plainserve.kube.revisions import patch_metadata
 from plainserve_booster.controller.caches import Caches
 from plainserve_booster.controller.writer import Outcome
-from plainserve_booster.conversion.children import Templates, uid_in
-from plainserve_booster.revisions.stored_templates import StoredTemplates, templates_in
+from plainserve_booster.conversion.children import uid_in
+from plainserve_booster.revisions.stored_templates import StoredTemplates
 
 _KIND = kinds.CONTROLLER_REVISION
 # Of a model whose updates keep failing: the last templates that served, and the latest tries.
@@ -33,26 +33,28 @@ class TemplateHistory:
     def newest_first(self, booster: Object) -> list[ControllerRevision]:
         return self._oldest_first(booster)[::-1]
 
-    async def read_restored(self, booster: Object) -> list[Templates]:
-        """The templates of the pods behind a restored Service, if nothing else tells of them.
+    async def read_restored(self, booster: Object) -> dict[str, list[list[Json]]]:
+        """The roles of the pods behind a restored Service, if nothing else tells of them.
 
-        The first release stored none for a ModelBooster, but its ModelServing's revisions do.
+        Release 8605d91 stored no revision for a ModelBooster, but its ModelServing has some.
         """
         caches = self._caches
         orphans = [s for s in caches.owned(kinds.SERVICE, booster) if s.controller is None]
         if not orphans or caches.running(booster) or self._oldest_first(booster):
-            return []
+            return {}
         selected = {s.decode_spec().get("selector", {}).get(labels.MODEL_UID) for s in orphans}
         selector = {"labelSelector": labels.SERVING_NAME}
         revisions, _ = await list_all(self._client, _KIND, booster.namespace, selector)
-        found = []
+        found: dict[str, list[list[Json]]] = {}
         for revision in revisions:
             with contextlib.suppress(KeyError, TypeError, AttributeError):
                 roles = msgspec.json.decode(revision.data)["data"]
-                found += [templates_in(roles)] if uid_in(roles) in selected else []
+                if uid_in(roles) in selected:
+                    name = revision.metadata.labels[labels.SERVING_NAME]
+                    found.setdefault(name, []).append(roles)
         return found
 
-    async def store(self, booster: Object, name: str, kept: StoredTemplates) -> Outcome:
+    async def store(self, booster: Object, name: str, stored: StoredTemplates) -> Outcome:
         store = self._caches.store(_KIND)
         if store.get((booster.namespace, name)) is not None:
             return Outcome.RIGHT
@@ -63,7 +65,7 @@ class TemplateHistory:
             "labels": {labels.MODEL_NAME: booster.name, labels.MODEL_UID: booster.uid},
             "ownerReferences": [controller_reference(owner.api_version, owner.name, booster)],
         }
-        manifest = _KIND.manifest(metadata, data=encode(kept), revision=1)
+        manifest = _KIND.manifest(metadata, data=encode(stored), revision=1)
         try:
             store.remember_write(await self._client.create(_KIND, manifest))
         except ApiError as error:

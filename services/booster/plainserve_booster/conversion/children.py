@@ -1,6 +1,6 @@
 """The objects that a ModelBooster owns."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from plainserve.api import kinds, labels
@@ -31,13 +31,11 @@ class Children:
     url: str
 
 
-def templates_of(
-    owner: Object, model: Model, images: Images, generate: Callable[..., Json] = pod_template
-) -> Templates:
+def templates_of(owner: Object, model: Model, images: Images) -> Templates:
     return {
         worker.role: {
             field: with_defaults(
-                generate(model, worker, images, _labels(owner, model), entry=entry),
+                pod_template(model, worker, images, _labels(owner, model), entry=entry),
                 serving_schema.pod_template(""),
             )
             for field, entry in zip(TEMPLATE_FIELDS, (True, False), strict=True)

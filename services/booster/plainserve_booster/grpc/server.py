@@ -39,6 +39,9 @@ class Booster(booster_pb2_grpc.BoosterServiceServicer):
         self._streams = STREAM_CONNECTED.labels("summaries")
         self._accepting = False
 
+    def add_to_server(self, server: grpc.aio.Server) -> None:
+        booster_pb2_grpc.add_BoosterServiceServicer_to_server(self, server)
+
     @contextlib.contextmanager
     def accepting_summaries(self) -> Iterator[None]:
         self._accepting = True

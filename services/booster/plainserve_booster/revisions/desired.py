@@ -1,8 +1,13 @@
-"""Everything that a valid ModelBooster is to have, from its spec and what it has already."""
+"""Works out the children that a ModelBooster is to have, from its spec and what it has already.
+
+`desired_of` does so for a valid spec. While the spec is invalid, `last_valid_of` finds the one by
+which the children are still repaired.
+"""
 
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import msgspec
@@ -13,25 +18,50 @@ from plainserve.api.meta import Json, Object
 from plainserve.api.revisions import digest
 from plainserve.api.status import FAILED
 from plainserve.validation.violation import Violation
-from plainserve_booster.conversion import drift
 from plainserve_booster.conversion.children import (
     Children,
-    Templates,
     children_of,
     pick_scheduler,
     scheduling_inputs,
+    templates_of,
+    uid_in,
 )
+from plainserve_booster.conversion.drift import with_replica_record
 from plainserve_booster.conversion.model import Images, Model
 from plainserve_booster.conversion.origin import trace
 from plainserve_booster.conversion.validation import read_model
-from plainserve_booster.revisions import stored_templates
-from plainserve_booster.revisions.former_helpers import helper_annotation
-from plainserve_booster.revisions.stored_templates import StoredTemplates
+from plainserve_booster.revisions.adoption import adopt
+from plainserve_booster.revisions.helper_image import cannot_pull_helper, helper_annotation
+from plainserve_booster.revisions.stored_templates import (
+    MALFORMED,
+    StoredTemplates,
+    read_history,
+    restarted_at,
+    roles_of,
+    still_fits,
+    templates_in,
+    unchecked_model,
+    was_written_with,
+    with_last_restart,
+)
 
 # Tracing one violation searches the whole podTemplate.
 _MAX_TRACED = 100
 # All of an object's annotations may take 256 KiB.
 _MOST_RECORDED_BYTES = 2**17
+
+
+@dataclass(frozen=True, slots=True)
+class Existing:
+    """What a ModelBooster has already, and what its cluster offers."""
+
+    running: Mapping[str, ModelServing] = field(default_factory=dict)
+    revisions: Sequence[ControllerRevision] = ()
+    """The newest first."""
+    has_volcano: bool = False
+    routes: Sequence[Object] = ()
+    restored: Mapping[str, Sequence[list[Json]]] = field(default_factory=dict)
+    """By the name of a ModelServing that is yet to be restored, the roles in its revisions."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +71,9 @@ class Desired:
     model: Model
     images: Images
     children: Children
-    templates: stored_templates.StoredTemplates
+    stored: StoredTemplates
     revision_name: str
-    """Of the ControllerRevision that stores the templates."""
+    """The name of the ControllerRevision that holds `stored`."""
     scheduling: object
     """What `scheduling_inputs` gave."""
     accepted_spec: str
@@ -59,80 +89,103 @@ class Desired:
         return labels.HELPER_IMAGE in self.children.serving["metadata"]["annotations"]
 
 
-@dataclass(frozen=True, slots=True)
-class Existing:
-    """What a ModelBooster has already, and what its cluster offers."""
-
-    running: Mapping[str, ModelServing]
-    revisions: Sequence[ControllerRevision]
-    """The newest first."""
-    has_volcano: bool
-    routes: Sequence[Object] = ()
-    restored: Sequence[Templates] = ()
-
-
 def desired_of(booster: ModelBooster, images: Images, existing: Existing) -> Desired:
     """Raises InvalidSpecError."""
-    running, history = existing.running, stored_templates.read_history(existing.revisions)
-    spec = stored_templates.with_last_restart(booster.decode_spec(), history, running)
-    model = read_model(booster, spec, images, running)
-    serving = running.get(model.child_name)
-    chosen = stored_templates.choose(booster, model, images, history, serving, existing.restored)
-    return desired_from(booster, model, images, chosen, history, existing)
+    history = read_history(existing.revisions)
+    spec = with_last_restart(booster.decode_spec(), history, existing.running)
+    model = read_model(booster, spec, images, existing.running)
+    stored = _choose_templates(booster, model, images, history, existing)
+    return _desired(booster, model, images, stored, history, existing)
 
 
-def desired_from(
+def _choose_templates(
     booster: ModelBooster,
     model: Model,
     images: Images,
-    chosen: stored_templates.StoredTemplates,
-    history: Sequence[stored_templates.StoredTemplates],
+    history: Sequence[StoredTemplates],
+    existing: Existing,
+) -> StoredTemplates:
+    """The newest stored templates that still fit, or those that run unrecorded, or new ones."""
+    serving = existing.running.get(model.child_name)
+    uid = _uid_of_pods(booster, history, serving, existing)
+    owner = Object(msgspec.structs.replace(booster.metadata, uid=uid))
+    generate = functools.cache(lambda: templates_of(owner, model, images))
+
+    def of_these_pods(candidates: Iterable[StoredTemplates | None]) -> list[StoredTemplates]:
+        return [each for each in candidates if each and uid_in(each.templates.values()) == uid]
+
+    restored = existing.restored.get(model.child_name, ())
+    candidates = of_these_pods(history) or of_these_pods(
+        [adopt(booster, model, images, serving, restored, generate)]
+    )
+    fitting = next((c for c in candidates if still_fits(c, owner, model, images, generate)), None)
+    if fitting and not cannot_pull_helper(fitting.templates, serving):
+        return fitting
+    return StoredTemplates(model.spec, images.chosen_downloader, images.runtime, generate())
+
+
+def _uid_of_pods(
+    booster: Object,
+    history: Sequence[StoredTemplates],
+    serving: ModelServing | None,
+    existing: Existing,
+) -> str:
+    """A restored ModelBooster has a new UID. Its pods keep the first, and so keep running."""
+    known = [uid_in(roles) for revisions in existing.restored.values() for roles in revisions]
+    known += [uid_in(stored.templates.values()) for stored in history]
+    if serving is not None:
+        running = uid_in(roles_of(serving))
+        # A UID that nothing else has is someone's edit of the ModelServing.
+        if running in (*known, serving.metadata.labels.get(labels.MODEL_UID)):
+            return running
+    return next(iter(known), booster.uid)
+
+
+def _desired(
+    booster: ModelBooster,
+    model: Model,
+    images: Images,
+    stored: StoredTemplates,
+    history: Sequence[StoredTemplates],
     existing: Existing,
 ) -> Desired:
     running = existing.running.values()
     picked_scheduler = pick_scheduler(
-        booster, model, chosen.templates, running, has_volcano=existing.has_volcano
+        booster, model, stored.templates, running, has_volcano=existing.has_volcano
     )
-    children = children_of(booster, model, images, picked_scheduler, chosen.templates)
-    serving = drift.with_replica_record(children.serving, picked_scheduler)
-    serving["metadata"]["annotations"] |= helper_annotation([chosen, *history], images)
-    text = b"" if model.spec == chosen.spec else msgspec.json.encode(model.spec, order="sorted")
+    children = children_of(booster, model, images, picked_scheduler, stored.templates)
+    serving = with_replica_record(children.serving, picked_scheduler)
+    serving["metadata"]["annotations"] |= helper_annotation([stored, *history], images)
+    text = b"" if model.spec == stored.spec else msgspec.json.encode(model.spec, order="sorted")
     return Desired(
         model,
         images,
         replace(children, serving=serving),
-        chosen,
-        revision_name=f"{booster.name}-templates-{digest(msgspec.to_builtins(chosen))}",
+        stored,
+        revision_name=f"{booster.name}-templates-{digest(msgspec.to_builtins(stored))}",
         scheduling=scheduling_inputs(booster, running),
         accepted_spec=text.decode() if len(text) <= _MOST_RECORDED_BYTES else "",
     )
 
 
-# MERGED: Finds the last valid spec of an invalid ModelBooster, by which its children are still repaired.
-# MERGED: It is not validated again, as a later release may refuse what runs. Where what is stored does not
-# MERGED: show which spec the children were written from, there is none: a guess would change a running model.
-
-
 def last_valid_of(booster: ModelBooster, images: Images, existing: Existing) -> Desired | None:
-    running, revisions = existing.running, existing.revisions
-    history = stored_templates.read_history(revisions)
+    """The children of the last valid spec of a ModelBooster whose present spec is invalid.
 
-    def desired(spec: Json, templates: StoredTemplates) -> Desired:
-        model = stored_templates.unchecked_model(booster, spec, running)
-        return desired_from(booster, model, images, templates, history, existing)
-
+    That spec is not validated again, as a later release may refuse what runs. Where nothing shows
+    which spec the children were written from, there is none: a guess would change a running model.
+    """
+    running, history = existing.running, read_history(existing.revisions)
     if _was_accepted(booster):
-        with contextlib.suppress(*stored_templates.MALFORMED):
-            spec = stored_templates.with_last_restart(booster.decode_spec(), history, running)
-            model = stored_templates.unchecked_model(booster, spec, running)
-            if templates := stored_templates.in_use(
-                model, images, history, running.get(model.child_name)
-            ):
-                return desired(spec, templates)
-    for spec, templates in _recorded(revisions):
-        with contextlib.suppress(*stored_templates.MALFORMED):
-            candidate = desired(spec, templates)
-            if _has_written(candidate, running, existing.routes):
+        with contextlib.suppress(*MALFORMED):
+            spec = with_last_restart(booster.decode_spec(), history, running)
+            model = unchecked_model(booster, spec, running)
+            if stored := _templates_in_use(model, images, history, running.get(model.child_name)):
+                return _desired(booster, model, images, stored, history, existing)
+    for spec, stored in _recorded_specs(existing.revisions):
+        with contextlib.suppress(*MALFORMED):
+            model = unchecked_model(booster, spec, running)
+            candidate = _desired(booster, model, images, stored, history, existing)
+            if _matches_children(candidate, existing):
                 return candidate
     return None
 
@@ -147,22 +200,39 @@ def _was_accepted(booster: ModelBooster) -> bool:
     )
 
 
-def _recorded(revisions: Sequence[ControllerRevision]) -> Iterator[tuple[Json, StoredTemplates]]:
+def _templates_in_use(
+    model: Model, images: Images, history: Sequence[StoredTemplates], serving: ModelServing | None
+) -> StoredTemplates | None:
+    """The templates that the ModelServing was given for this spec, without generating any."""
+    running = templates_in(roles_of(serving)) if serving else {}
+    for stored in history:
+        if restarted_at(stored.spec) == restarted_at(model.spec) and (
+            serving is None
+            or stored.templates == running
+            or was_written_with(serving, stored.templates)
+        ):
+            return stored
+    if serving is None or history:
+        return next(iter(history), None)
+    return StoredTemplates(model.spec, images.chosen_downloader, images.runtime, running)
+
+
+def _recorded_specs(
+    revisions: Sequence[ControllerRevision],
+) -> Iterator[tuple[Json, StoredTemplates]]:
     for revision in revisions:
         text = revision.metadata.annotations.get(labels.ACCEPTED_SPEC)
-        for templates in stored_templates.read_history([revision]):
+        for stored in read_history([revision]):
             with contextlib.suppress(msgspec.DecodeError, RecursionError):
-                yield (msgspec.json.decode(text, type=Json) if text else templates.spec), templates
+                yield (msgspec.json.decode(text, type=Json) if text else stored.spec), stored
 
 
-def _has_written(
-    desired: Desired, running: Mapping[str, ModelServing], routes: Sequence[Object]
-) -> bool:
+def _matches_children(desired: Desired, existing: Existing) -> bool:
     """By the hashes in their labels, the children that hold the spec's settings come from it."""
-    serving, children = running.get(desired.model.child_name), desired.children
-    if running and serving is None:
+    serving, children = existing.running.get(desired.model.child_name), desired.children
+    if existing.running and serving is None:
         return False
-    pairs = [(route, children.route) for route in routes if route.name == desired.model.name]
+    pairs = [(r, children.route) for r in existing.routes if r.name == desired.model.name]
     pairs += [(serving, children.serving)] if serving else []
     return all(
         child.metadata.labels.get(labels.CHILD_REVISION)

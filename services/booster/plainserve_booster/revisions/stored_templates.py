@@ -1,4 +1,4 @@
-"""Decides which pod templates a model runs: those that it has, for as long as they are still right.
+"""The pod templates that a ModelBooster stores, and whether a spec may keep them.
 
 A new release generates other pods than the last, and always names a new helper image. So each set
 of templates is stored with the spec and the flags that it was made from. It is still right if this
@@ -8,7 +8,7 @@ must stay stable, and a new field counts without being listed here.
 
 import contextlib
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -16,22 +16,21 @@ import msgspec
 from plainserve.api import labels
 from plainserve.api.kinds import ControllerRevision, ModelServing
 from plainserve.api.meta import Json, Object
-from plainserve.api.reasons import Reason
 from plainserve.api.revisions import digest
 from plainserve.api.schema import booster as schema
 from plainserve.engines import ENGINES
 from plainserve.engines.config import EngineConfig, as_switch, as_text
 from plainserve.validation import formats
 from plainserve.validation.structure import child_of, with_defaults
-from plainserve_booster.conversion import naming, v1_pods
-from plainserve_booster.conversion.children import TEMPLATE_FIELDS, Templates, templates_of, uid_in
+from plainserve_booster.conversion import naming
+from plainserve_booster.conversion.children import TEMPLATE_FIELDS, Templates, templates_of
 from plainserve_booster.conversion.model import BACKEND, DISAGGREGATED, Images, Model, worker_of
 
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 """What a stored spec may raise, since anyone who may edit a ControllerRevision may have made it."""
 
 
-class StoredTemplates(msgspec.Struct, frozen=True, rename="camel"):
+class StoredTemplates(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     """The data of a ControllerRevision. Later releases must keep reading it."""
 
     spec: Json
@@ -39,10 +38,12 @@ class StoredTemplates(msgspec.Struct, frozen=True, rename="camel"):
     """Empty unless the operator named one."""
     runtime_image: str
     templates: Templates
+    may_lack_edit: bool = False
+    """The templates were adopted from running pods, which may come from an earlier spec."""
 
 
 def read_history(revisions: Iterable[ControllerRevision]) -> list[StoredTemplates]:
-    """A revision whose data is not ours is passed over."""
+    """Skips a revision whose data is not ours."""
     history = []
     for revision in revisions:
         with contextlib.suppress(msgspec.DecodeError):
@@ -51,7 +52,7 @@ def read_history(revisions: Iterable[ControllerRevision]) -> list[StoredTemplate
 
 
 def unchecked_model(owner: Object, raw: Json, running: Collection[str] = ()) -> Model:
-    """Of a spec that was valid once, whether or not this release would refuse it."""
+    """Reads a spec that was valid once, whether or not this release would refuse it."""
     spec = with_defaults(raw, schema.SPEC)
     backend = spec["backend"]
     workers = [
@@ -65,136 +66,52 @@ def unchecked_model(owner: Object, raw: Json, running: Collection[str] = ()) -> 
     return Model(owner.name, spec, workers, name)
 
 
-def with_last_restart(
-    spec: Json, history: Sequence[StoredTemplates], running: Mapping[str, ModelServing]
-) -> Json:
-    """Puts back the `restartedAt` that a spec has lost, as to `kubectl replace`."""
-    backend = spec.get("backend")
-    stored = [_restart(kept.spec) for kept in history]
-    if not isinstance(backend, dict) or _restart(spec) or (stored and not any(stored)):
-        return spec
-    written = [serving.decode_spec().get("restartedAt", "") for serving in running.values()]
-    # A value that no stored spec has is someone's edit of the ModelServing.
-    last = next(iter([w for w in written if w in stored] or stored or written), "")
-    return spec | {"backend": backend | {"restartedAt": last}} if last else spec
-
-
-def in_use(
-    model: Model, images: Images, history: Sequence[StoredTemplates], serving: ModelServing | None
-) -> StoredTemplates | None:
-    """The templates that the ModelServing was given for this spec, without generating any."""
-    for kept in history:
-        same_restart = _restart(kept.spec) == _restart(model.spec)
-        if same_restart and (serving is None or _was_written_with(serving, kept.templates)):
-            return kept
-    if serving is None or history:
-        return next(iter(history), None)
-    # The first release stored none.
-    templates = templates_in(serving.decode_spec()["template"]["roles"])
-    return StoredTemplates(model.spec, images.chosen_downloader, images.runtime, templates)
-
-
-def choose(
+def still_fits(
+    stored: StoredTemplates,
     owner: Object,
     model: Model,
     images: Images,
-    history: Sequence[StoredTemplates],
-    serving: ModelServing | None,
-    restored: Sequence[Templates] = (),
-) -> StoredTemplates:
-    """`history` has the newest first. `serving` is the model's ModelServing, if it has one.
-
-    `restored` has the templates of pods that a backup has brought back before their ModelServing.
-    """
-    uid = uid_in(restored[0].values()) if restored else _first_uid(owner, history, serving)
-    owner = Object(msgspec.structs.replace(owner.metadata, uid=uid))
-    history = [kept for kept in history if uid_in(kept.templates.values()) == owner.uid]
-    fresh = templates_of(owner, model, images)
-
-    def made_now(templates: Templates) -> StoredTemplates:
-        return StoredTemplates(model.spec, images.chosen_downloader, images.runtime, templates)
-
-    for kept in history:
-        if _still_fits(kept, owner, model, images, fresh):
-            return made_now(fresh) if helper_is_gone(kept.templates, serving) else kept
-    may_be_first = model.backend["type"] in v1_pods.BACKEND_TYPES and not _restart(model.spec)
-    if (serving or restored) and may_be_first:
-        first = templates_of(owner, model, images, v1_pods.pod_template)
-        if first in restored or (serving and _was_written_with(serving, first)):
-            return made_now(first)
-    return made_now(fresh)
-
-
-def _first_uid(
-    owner: Object, history: Sequence[StoredTemplates], serving: ModelServing | None
-) -> str:
-    """A restored ModelBooster has a new UID. Its pods keep the first, and so keep running."""
-    known = [uid_in(kept.templates.values()) for kept in history]
-    if serving is not None:
-        running = uid_in(serving.decode_spec().get("template", {}).get("roles", ()))
-        # With nothing to back it up, it is an edit of the ModelServing.
-        if running in (*known, serving.metadata.labels.get(labels.MODEL_UID)):
-            return running
-    return next(iter(known), owner.uid)
-
-
-def helper_is_gone(templates: Templates, serving: ModelServing | None) -> bool:
-    """Nothing serves, and their helper image cannot be pulled. Then keeping them helps nobody."""
-    status = serving.status.model_status if serving else None
-    failure = status.last_failure_info if status and not status.available else None
-    if failure is None or failure.reason != Reason.IMAGE_PULL_FAILED:
-        return False
-    return any(
-        step["name"] == failure.container and runs_helper(step)
-        for step in init_containers(templates)
-    )
-
-
-def runs_helper(step: Json) -> bool:
-    return "".join(step.get("command") or ()).startswith("plainserve-")
-
-
-def init_containers(templates: Templates) -> list[Json]:
-    pods = (role[f]["spec"] for role in templates.values() for f in TEMPLATE_FIELDS if f in role)
-    return [step for pod in pods for step in pod.get("initContainers", ())]
-
-
-def _still_fits(
-    kept: StoredTemplates, owner: Object, model: Model, images: Images, fresh: Templates
+    generate: Callable[[], Templates],
 ) -> bool:
-    then = Images.from_flags(kept.downloader_image, kept.runtime_image, "", "")
+    """Whether nothing that goes into the pods has changed since the templates were stored.
+
+    `generate` gives the present spec's templates. That is slow, so the cheap checks come first.
+    """
+    flags = Images.from_flags(stored.downloader_image, stored.runtime_image, "", "")
     # The other flags replace no pod, so they count as having been the present ones.
-    then = replace(
+    former_images = replace(
         images,
-        downloader=then.downloader,
-        insists_on_downloader=then.insists_on_downloader,
-        runtime=then.runtime,
+        downloader=flags.downloader,
+        insists_on_downloader=flags.insists_on_downloader,
+        runtime=flags.runtime,
     )
-    if (kept.spec, then) == (model.spec, images):
+    if (stored.spec, former_images) == (model.spec, images):
         return True
-    if _restart(kept.spec) != _restart(model.spec):
+    # A restart replaces the pods in any case, so it may as well bring them up to date.
+    if restarted_at(stored.spec) != restarted_at(model.spec):
         return False
-    # An edit may change the kept pods and not this release's, which may have the setting already,
-    # or lack the container. So what goes into the pods as it was written is compared too.
-    runs_former_downloader = then.downloader != images.downloader and any(
-        step["image"] == then.downloader for step in init_containers(kept.templates)
-    )
+    if former_images.downloader != images.downloader and any(
+        step["image"] == former_images.downloader for step in init_containers(stored.templates)
+    ):
+        return False
     try:
-        former = unchecked_model(owner, kept.spec)
-        same_patches = _patches(former) == _patches(model) and not runs_former_downloader
-        return same_patches and templates_of(owner, former, then) == fresh
+        former = unchecked_model(owner, stored.spec)
+        if _copied_settings(former) != _copied_settings(model):
+            return False
+        former_templates = templates_of(owner, former, former_images)
     except MALFORMED:
         return False
+    return former_templates == generate()
 
 
-def _restart(spec: Json) -> str:
-    """A restart replaces the pods in any case, so it may as well bring them up to date."""
-    return str(child_of(spec.get("backend"), "restartedAt") or "")
+def _copied_settings(model: Model) -> list[object]:
+    """The settings that go into the pods as they were written.
 
-
-def _patches(model: Model) -> list[object]:
+    An edit of one may change the stored pods and not this release's, which may have the setting
+    already, or lack the container.
+    """
     variables = [model.backend.get(field) or [] for field in ("env", "envFrom")]
-    # Naming the default is how a model of an earlier release gets the check.
+    # Naming the default is how a model of an earlier release gets the hang check.
     timeout = model.backend.get("hangTimeoutSeconds")
     return [
         *variables,
@@ -205,27 +122,52 @@ def _patches(model: Model) -> list[object]:
 
 
 def _flags(config: EngineConfig) -> dict[str, str]:
-    """However they are spelt, since a new spelling was never stored as a new revision."""
+    """The flags in one spelling, since another spelling is never stored as a new revision."""
     return {name: as_text(as_switch(value)) for name, value in config.values.items()}
+
+
+def restarted_at(spec: Json) -> str:
+    return str(child_of(spec.get("backend"), "restartedAt") or "")
+
+
+def with_last_restart(
+    spec: Json, history: Sequence[StoredTemplates], running: Mapping[str, ModelServing]
+) -> Json:
+    """Puts back the `restartedAt` that a spec has lost, as to `kubectl replace`."""
+    backend = spec.get("backend")
+    stored = [restarted_at(each.spec) for each in history]
+    if not isinstance(backend, dict) or restarted_at(spec) or (stored and not any(stored)):
+        return spec
+    written = [serving.decode_spec().get("restartedAt", "") for serving in running.values()]
+    # A value that no stored spec has is someone's edit of the ModelServing.
+    last = next(iter([w for w in written if w in stored] or stored or written), "")
+    return spec | {"backend": backend | {"restartedAt": last}} if last else spec
+
+
+def roles_of(serving: ModelServing) -> list[Json]:
+    roles: list[Json] = serving.decode_spec().get("template", {}).get("roles", [])
+    return roles
 
 
 def templates_in(roles: Iterable[Json]) -> Templates:
     return {role["name"]: {f: role[f] for f in TEMPLATE_FIELDS if f in role} for role in roles}
 
 
-def _was_written_with(serving: ModelServing, templates: Templates) -> bool:
-    """It has these templates, or had them before someone edited it, as its label shows."""
-    spec = serving.decode_spec()
-    roles = spec.get("template", {}).get("roles", [])
-    if templates_in(roles) == templates:
-        return True
+def init_containers(templates: Templates) -> list[Json]:
+    pods = (role[f]["spec"] for role in templates.values() for f in TEMPLATE_FIELDS if f in role)
+    return [step for pod in pods for step in pod.get("initContainers", ())]
+
+
+def was_written_with(serving: ModelServing, templates: Templates) -> bool:
+    """By the hash in its label, the booster wrote it with these templates, whatever it has now."""
     try:
         counts = dict(json.loads(serving.metadata.annotations[labels.BOOSTER_REPLICAS]))
     except (KeyError, ValueError, TypeError):
         return False
-    restored = [
+    roles = [
         role | templates.get(role["name"], {}) | {"replicas": counts.get(role["name"])}
-        for role in roles
+        for role in roles_of(serving)
     ]
-    spec |= {"replicas": counts.get("groups"), "template": spec["template"] | {"roles": restored}}
+    spec = serving.decode_spec()
+    spec |= {"replicas": counts.get("groups"), "template": spec["template"] | {"roles": roles}}
     return digest(spec) == serving.metadata.labels.get(labels.CHILD_REVISION)

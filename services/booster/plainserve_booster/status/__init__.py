@@ -36,6 +36,10 @@ _UNKNOWN = "Unknown"
 _SERVING_IS_DOWN = (
     "plainserve-serving is not running, so nothing repairs or reports on this model's pods."
 )
+_MAY_LACK_EDIT = (
+    "The pods were kept through an upgrade or a restore, and may lack the last edit of the spec; "
+    "`plainserve restart` applies it."
+)
 _NOTHING_YET = ModelStatus(False, Transition.IN_PROGRESS, States(ModelState.PENDING), Copies())
 
 
@@ -57,6 +61,8 @@ class Observed:
     """What to say of a model that is being deleted."""
     selector: str = ""
     """Selects one pod of each group."""
+    may_lack_edit: bool = False
+    """The templates were adopted from pods that may come from an earlier spec."""
     stale: bool = False
     """Serving is down, so `serving` and `former` are only its last words."""
 
@@ -79,6 +85,10 @@ def summarise(booster: ModelBooster, observed: Observed, now: datetime) -> Boost
     if observed.stale:
         active = _stale(active, observed)
     not_failed = reasons.SPEC_ACCEPTED, "The spec is valid, and the children are written."
+    if observed.may_lack_edit:
+        not_failed = reasons.SPEC_ACCEPTED, f"The spec is valid. {_MAY_LACK_EDIT}"
+        if active[0] == reasons.MODEL_AVAILABLE:
+            active = active[0], one_line(f"{active[1]} {_MAY_LACK_EDIT}")
     wanted = [
         (INITIALIZED, True, reasons.MODEL_CREATING, "The booster has seen this model."),
         (ACTIVE, active[0] == reasons.MODEL_AVAILABLE, *active),

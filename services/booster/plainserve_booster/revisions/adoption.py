@@ -1,0 +1,135 @@
+"""Adopts the templates that a model runs, where no ControllerRevision records them.
+
+That is so for a model that release 8605d91 made, and for one whose revisions were lost. Nothing
+tells which spec its templates came from, so they count as the present spec's. Where an edit may not
+have reached them, the record says so, and the status passes that on.
+"""
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from plainserve.api import labels
+from plainserve.api.kinds import ModelBooster, ModelServing
+from plainserve.api.meta import Json
+from plainserve.api.revisions import is_digest
+from plainserve.api.status import FAILED
+from plainserve.validation.structure import child_of
+from plainserve_booster.conversion.children import Templates
+from plainserve_booster.conversion.model import Images, Model
+from plainserve_booster.revisions.helper_image import runs_helper
+from plainserve_booster.revisions.stored_templates import (
+    MALFORMED,
+    StoredTemplates,
+    init_containers,
+    restarted_at,
+    roles_of,
+    templates_in,
+    was_written_with,
+)
+
+
+def adopt(
+    booster: ModelBooster,
+    model: Model,
+    images: Images,
+    serving: ModelServing | None,
+    restored: Sequence[list[Json]],
+    generate: Callable[[], Templates],
+) -> StoredTemplates | None:
+    """None if nothing runs, or if what runs shows that it does not come from this spec.
+
+    `restored` has the roles of each revision that a backup has brought back before its
+    ModelServing. `generate` gives the present spec's templates.
+    """
+    last_restart = serving.decode_spec().get("restartedAt", "") if serving else ""
+    if (serving and not _is_ours(serving)) or last_restart != restarted_at(model.spec):
+        return None
+    for roles in [roles_of(serving)] if serving else restored:
+        with contextlib.suppress(*MALFORMED):
+            templates = templates_in(roles)
+            if _fields(templates) != _fields(generate()):
+                continue
+            may_lack_edit = _may_be_unapplied(booster) and templates != generate()
+            if may_lack_edit and not _fits_other_children(roles, model, generate()):
+                continue
+            downloader, runtime = images.chosen_downloader, images.runtime
+            # The images in a ModelServing that a person or a webhook has changed show no flag.
+            if serving is None or was_written_with(serving, templates):
+                downloader = _former_downloader(templates, model, images)
+                runtime = _former_runtime(templates, model, images)
+            return StoredTemplates(model.spec, downloader, runtime, templates, may_lack_edit)
+    return None
+
+
+def _is_ours(serving: ModelServing) -> bool:
+    """Kthena's pods are replaced in a take-over, since they lack our probes and our drain."""
+    metadata = serving.metadata
+    written_for = metadata.labels.get(labels.CHILD_REVISION, "")
+    return labels.BOOSTER_REPLICAS in metadata.annotations or is_digest(written_for)
+
+
+def _fields(templates: Templates) -> dict[str, set[str]]:
+    return {role: set(fields) for role, fields in templates.items()}
+
+
+def _may_be_unapplied(booster: ModelBooster) -> bool:
+    status = booster.status
+    return status.observed_generation != booster.metadata.generation or status.holds(FAILED)
+
+
+def _fits_other_children(roles: Sequence[Json], model: Model, generated: Templates) -> bool:
+    """The pods still work with what else the spec sets: their number, the Service and the route.
+
+    An edit of one of those cannot wait for a restart, since half of it would be applied.
+    """
+    by_name = {role["name"]: role for role in roles}
+    for worker in model.workers:
+        role = by_name[worker.role]
+        _, port, _ = model.engine.endpoint(worker.config)
+        running, wanted = (
+            _endpoint(each["entryTemplate"], port, model.served_name)
+            for each in (role, generated[worker.role])
+        )
+        if running != wanted or role["workerReplicas"] != worker.pods - 1:
+            return False
+    return True
+
+
+def _endpoint(template: Json, port: int, served_name: str) -> tuple[bool, bool, bool]:
+    """Whether the pod listens on the port, speaks TLS, and serves the model under that name."""
+    containers = template["spec"]["containers"]
+    ports = [each["containerPort"] for c in containers for each in c.get("ports", ())]
+    probes = [child_of(c.get("readinessProbe"), "httpGet") for c in containers]
+    return (
+        port in ports,
+        any(child_of(probe, "scheme") == "HTTPS" for probe in probes),
+        any(served_name in c.get("args", ()) for c in containers),
+    )
+
+
+def _former_downloader(templates: Templates, model: Model, images: Images) -> str:
+    """The value of --downloader-image that the templates show, or else the present one."""
+    for step in init_containers(templates):
+        image = step["image"]
+        if step["name"] == f"{model.name}-model-downloader" and image != images.downloader:
+            if runs_helper(step) or _is_in_spec(image, model):
+                break
+            return "" if image == Images().downloader else str(image)
+    return images.chosen_downloader
+
+
+def _former_runtime(templates: Templates, model: Model, images: Images) -> str:
+    """The value of --runtime-image that the templates show, or else the present one."""
+    for role in templates.values():
+        for container in role["entryTemplate"]["spec"]["containers"]:
+            if container["name"] == "runtime":
+                image = str(container["image"])
+                return images.runtime if _is_in_spec(image, model) else image
+    return ""
+
+
+def _is_in_spec(image: str, model: Model) -> bool:
+    patches = [worker.spec.get("podTemplate") for worker in model.workers]
+    return msgspec.json.encode(image) in msgspec.json.encode(patches)
