@@ -17,7 +17,7 @@ demo-real: .venv/.real
 # The tests mostly wait, so three at a time suit even two cores.
 test: .venv/.dev
 	@$(INSTALL_PROGRAMS) >/dev/null
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check

@@ -82,6 +82,7 @@ class ControlPlane:
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
             f"--audit-policy-file={directory / 'audit.json'}",
             f"--audit-log-path={self.audit_log}",
+            "--audit-log-maxsize=10000",  # in MB, so that it never rotates under a reader
             *api_server_flags,
         )
         self.controller_manager = self._process(

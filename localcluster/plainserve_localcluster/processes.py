@@ -65,9 +65,12 @@ class Process:
         return self._running.pid if self._running else None
 
     def start(self) -> None:
+        self._running = self._spawn()
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
         prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
         with self.log.open("ab") as log:
-            self._running = subprocess.Popen(
+            return subprocess.Popen(
                 self.command,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

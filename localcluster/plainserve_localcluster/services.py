@@ -15,6 +15,7 @@ NAMES = ("extractor", "serving", "booster")
 
 class Service(Process):
     def __init__(self, name: str, kubeconfig: Path, logs: Path, flags: Sequence[str]) -> None:
+        self.name = name
         self.grpc_address = f"127.0.0.1:{free_port()}"
         self.metrics_address = f"127.0.0.1:{free_port()}"
         # A surrounding pod or the user's own settings must not point it at another cluster.
@@ -59,9 +60,10 @@ class Services:
         logs: Path,
         common: Sequence[str] = (),
         own: Mapping[str, Sequence[str]] | None = None,
+        service_class: type[Service] = Service,
     ) -> None:
         self.all = {
-            name: Service(name, kubeconfig, logs, [*common, *(own or {}).get(name, ())])
+            name: service_class(name, kubeconfig, logs, [*common, *(own or {}).get(name, ())])
             for name in NAMES
         }
         self.extractor, self.serving, self.booster = self.all.values()

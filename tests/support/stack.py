@@ -12,12 +12,14 @@ from pathlib import Path
 from plainserve.api import kinds
 from plainserve_localcluster.kubelet import OPENING_SECONDS, SimulatedKubelet
 from plainserve_localcluster.processes import wait_until
-from plainserve_localcluster.services import Services
+from plainserve_localcluster.services import Service, Services, script
 from tests.support import manifests
+from tests.support.fork_server import ForkedProcess
 from tests.support.models import Models, new_namespace
 
 RECORDINGS = Path(__file__).resolve().parents[1] / "recordings"
 TO_THE_END = math.inf
+BACKLOGS = ("events_waiting", "progress_waiting", "status_writes_waiting", "queue_depth")
 
 _sentinels = itertools.count()
 
@@ -29,9 +31,11 @@ def recording_by_tag(pod):
 
 def metric(service, name, /, **labels):
     """The sum of the samples that have these labels, or None if there are none."""
-    lines = re.findall(
-        rf"^{name}(?:\{{(.*)\}})? (\S+)$", service.http("/metrics") or "", re.MULTILINE
-    )
+    return _sum_samples(service.http("/metrics") or "", name, labels)
+
+
+def _sum_samples(exposition, name, labels):
+    lines = re.findall(rf"^{name}(?:\{{(.*)\}})? (\S+)$", exposition, re.MULTILINE)
     values = [
         float(value)
         for text, value in lines
@@ -51,6 +55,20 @@ def kubectl(plane, *arguments, stdin=None):
     )
 
 
+class ForkedService(Service):
+    """A service that starts quickly. Another program or PYTHONPATH is started in the usual way."""
+
+    _starts = 0
+
+    def _spawn(self):
+        if self.command[0] != script(f"plainserve-{self.name}") or self.env.get("PYTHONPATH"):
+            return super()._spawn()
+        # Two servers take turns, so that a restart changes the order of sets, as a real one does.
+        self._starts += 1
+        module = f"plainserve_{self.name}.main"
+        return ForkedProcess(module, self.command, self.env, self.log, self._starts % 2)
+
+
 class Kubelet(SimulatedKubelet):
     def __init__(self, cluster, namespace):
         super().__init__(cluster, namespace, RECORDINGS, recording_by_tag)
@@ -66,6 +84,7 @@ class Stack(Models):
     def __init__(self, plane, namespace, services, kubelet):
         super().__init__(plane.cluster, namespace)
         self.plane, self.services, self.kubelet = plane, services, kubelet
+        self._writes, self._audited_bytes = [], 0
 
     def play(self, pod, recording, seconds=OPENING_SECONDS):
         """Gives the pod the state that the recording had reached after that many seconds."""
@@ -117,11 +136,7 @@ class Stack(Models):
 
     def writes(self):
         """The services' write requests so far, from the audit log, but for the sentinels'."""
-        lines = self.plane.audit_log.read_text().splitlines(keepends=True)
-        found = []
-        for entry in (
-            json.loads(line) for line in lines if self.namespace in line and line.endswith("\n")
-        ):
+        for entry in self._new_audit_entries():
             target, agent = entry.get("objectRef", {}), entry["userAgent"].partition("/")[0]
             ours = agent in ("plainserve-extractor", "plainserve-serving", "plainserve-booster")
             if (
@@ -131,10 +146,18 @@ class Stack(Models):
             ):
                 resource = "/".join(filter(None, (target["resource"], target.get("subresource"))))
                 verb = "try" if "dryRun" in entry["requestURI"] else entry["verb"]
-                found.append(
+                self._writes.append(
                     (agent.removeprefix("plainserve-"), verb, resource, target.get("name", ""))
                 )
-        return found
+        return list(self._writes)
+
+    def _new_audit_entries(self):
+        """Those of this namespace. The log is shared with earlier tests, and grows large."""
+        with self.plane.audit_log.open("rb") as log:
+            log.seek(self._audited_bytes)
+            lines = [line for line in log if line.endswith(b"\n")]
+        self._audited_bytes += sum(map(len, lines))
+        return [json.loads(line) for line in lines if self.namespace.encode() in line]
 
     @contextlib.contextmanager
     def no_writes(self):
@@ -147,13 +170,8 @@ class Stack(Models):
 
     def _drain(self):
         def drained(service):
-            backlogs = (
-                "events_waiting",
-                "progress_waiting",
-                "status_writes_waiting",
-                "queue_depth",
-            )
-            return not any(metric(service, f"plainserve_{name}") for name in backlogs)
+            exposition = service.http("/metrics") or ""
+            return not any(_sum_samples(exposition, f"plainserve_{name}", {}) for name in BACKLOGS)
 
         wait_until(
             lambda: all(map(drained, self.services.all.values())), "the backlogs to be written"
@@ -164,8 +182,9 @@ class Stack(Models):
 def running_stack(plane, logs, namespace_labels=None, **own_flags):
     """`own_flags` has further flags by service, such as extractor=["--stall-seconds=1"]."""
     namespace = new_namespace(plane.cluster, namespace_labels)
+    flags = [f"--namespace={namespace}"]
     with (
-        Services(plane.kubeconfig, logs, [f"--namespace={namespace}"], own_flags) as services,
+        Services(plane.kubeconfig, logs, flags, own_flags, ForkedService) as services,
         Kubelet(plane.cluster, namespace) as kubelet,
     ):
         stack = Stack(plane, namespace, services, kubelet)

@@ -4,7 +4,7 @@ from plainserve import crds
 from plainserve_localcluster.control_plane import ControlPlane
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def plane(programs, tmp_path_factory):
     """It also runs Kubernetes' own controllers for disruption budgets and for HPAs."""
     flags = [
