@@ -108,7 +108,7 @@ def answer(model):
     return wait_until(ask, "an answer through the Service")
 
 
-def merge_failure(models):
+def settle(models):
     """Returns once the present services, or none, have dealt with every model: their queues are in
     order, and a new model has gone through them."""
     if not installation.objects("deployments"):
@@ -132,7 +132,7 @@ def leaving_the_pods(answering, *others):
     before = [runs(model) for model in watched]
     assert all(before)
     yield
-    merge_failure(answering.models)
+    settle(answering.models)
     assert "Paris" in answer(answering)
     # The kubelet takes a few seconds to remove the pod of an update that was rolled back.
     answering.wait_pods(none_is_terminating, "deleted pods to leave")

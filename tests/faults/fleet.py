@@ -75,7 +75,7 @@ class Fleet:
         model = self._random.choice(self._models)
         self._stack.delete(kinds.DISRUPTION_BUDGET, f"{model.name}-b-groups")
 
-    def record_activity(self, count):
+    def disturb(self, count):
         """Some models for a fault to work on. Their statuses may be written in this round."""
         chosen = self._random.sample(self._models, count)
         for model in chosen:
