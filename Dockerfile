@@ -12,7 +12,8 @@ WORKDIR /source
 RUN python3 -m venv /opt/pip && python3 -m venv --without-pip /opt/plainserve
 COPY . .
 RUN /opt/pip/bin/pip --python /opt/plainserve/bin/python install \
-    --no-cache-dir --disable-pip-version-check --constraint constraints.txt .
+    --no-cache-dir --disable-pip-version-check --constraint constraints.txt . \
+    && install agent/plainserve-copy-scripts /opt/plainserve/bin/
 
 FROM ${BASE_IMAGE}
 COPY --from=build /opt/plainserve /opt/plainserve

@@ -11,7 +11,7 @@ import threading
 import pytest
 
 from plainserve_localcluster.processes import free_port, wait_until
-from tests.support.conversion import roles
+from tests.support.conversion import mount_scripts, roles
 from tests.support.manifests import booster, worker
 
 GAUGES = {
@@ -64,7 +64,9 @@ def drain(request, tmp_path):
         # The hang check would take some of the answers. test_hang_check.py has it.
         engines = worker(pods=pods, config={"port": port})
         (role,) = roles(booster("m", engines, type=backend_type, hangTimeoutSeconds=0))
-        hook = role[template]["spec"]["containers"][0]["lifecycle"]["preStop"]["exec"]["command"]
+        (container,) = role[template]["spec"]["containers"]
+        mounted = mount_scripts(role[template], container, tmp_path / template)
+        hook = mounted(container["lifecycle"]["preStop"]["exec"]["command"])
         # A proxy that is meant for downloads must not get the engine's requests.
         proxy = f"http://127.0.0.1:{free_port()}"
         env = {"PATH": str(tmp_path), "http_proxy": proxy, "ENTRY_ADDRESS": "127.0.0.1"}

@@ -17,7 +17,7 @@ import pytest
 
 from plainserve_extractor.diagnosis.logs import diagnose
 from plainserve_localcluster.processes import free_port
-from tests.support.conversion import command_line, roles
+from tests.support.conversion import command_line, mount_scripts, roles
 from tests.support.manifests import booster, disaggregated, worker
 from tests.support.spec_cases import ONE_GPU, engine_with
 
@@ -31,6 +31,10 @@ METRICS = {
 
 def container(manifest):
     return roles(manifest)[0]["entryTemplate"]["spec"]["containers"][0]
+
+
+def setting(probe, name):
+    return dict(word.partition("=")[::2] for word in probe["exec"]["command"])[f"--{name}"]
 
 
 def metrics(requests, steps, backend_type="vLLM"):
@@ -103,11 +107,15 @@ def check(tmp_path):
         ).items():
             (tmp_path / name).symlink_to(program)
         engines = worker(config={"port": port}, **fields)
-        made = container(booster("m", engines, type=backend_type, hangTimeoutSeconds=20))
-        shell, flag, script, *arguments = command_line(made["livenessProbe"]["exec"], {})
-        script = script.replace("in /proc/[0-9]*;", f"in {tmp_path};")
-        script = script.replace("/proc/uptime", str(clock))
-        command = [shell, flag, script, *arguments[:-3], str(seconds), str(BUSY_SECONDS), message]
+        (role,) = roles(booster("m", engines, type=backend_type, hangTimeoutSeconds=20))
+        (made,) = role["entryTemplate"]["spec"]["containers"]
+        mounted = mount_scripts(role["entryTemplate"], made, tmp_path / "scripts")
+        script = tmp_path / "scripts/hang-check.sh"
+        text = script.read_text().replace("in /proc/[0-9]*;", f"in {tmp_path};")
+        script.write_text(text.replace("/proc/uptime", str(clock)))
+        command = mounted(command_line(made["livenessProbe"]["exec"], {}))
+        command += [f"--hang-seconds={seconds}", f"--busy-seconds={BUSY_SECONDS}"]
+        command += [f"--message-file={message}"]
         ended = subprocess.run(
             command, env=dict(env, PATH=str(tmp_path)), capture_output=True, timeout=60, check=False
         )
@@ -229,7 +237,7 @@ def test_a_hang_is_seen_behind_an_api_key(check, client, env):
 def test_a_claimed_gpu_counts_as_a_device(fields, seconds):
     claims = {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]}
     manifest = booster("m", worker(**{"podTemplate": {"spec": claims}} | fields))
-    assert container(manifest)["livenessProbe"]["exec"]["command"][-2] == seconds
+    assert setting(container(manifest)["livenessProbe"], "busy-seconds") == seconds
 
 
 def test_an_engine_that_has_closed_its_port_and_lives_on_is_hung(check):
@@ -277,7 +285,7 @@ def test_an_engine_that_uses_the_cpu_gets_longer(check, tmp_path, readings, is_h
 )
 def test_which_engines_are_checked(manifest, seconds):
     probe = container(manifest).get("livenessProbe")
-    assert (probe and probe["exec"]["command"][-3]) == seconds
+    assert (probe and setting(probe, "hang-seconds")) == seconds
 
 
 def test_a_users_own_liveness_probe_takes_its_place():

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from plainserve_extractor.diagnosis.logs import diagnose
-from tests.support.conversion import command_line, roles
+from tests.support.conversion import command_line, mount_scripts, roles
 from tests.support.downloads import write
 from tests.support.manifests import booster, disaggregated, worker
 from tests.support.spec_cases import ONE_GPU, one, transfer
@@ -46,6 +46,13 @@ class Image:
     def calls(self):
         return [json.loads(line) for line in self._calls.read_text().splitlines()]
 
+    def container(self, manifest, step=None, template="entryTemplate"):
+        """The engine, or that init container, with the scripts that its pod gives it."""
+        pod = roles(manifest)[0][template]
+        made = pod["spec"]["containers"][0] if step is None else pod["spec"]["initContainers"][step]
+        mounted = mount_scripts(pod, made, self.root / "scripts")
+        return made | {"command": mounted(made["command"])}
+
     def run(self, container, **variables):
         env = {"PATH": f"{self.root}/bin:/usr/bin:/bin", "PYTHONPATH": str(self.root)}
         env |= {"HOME": str(self.root), **variables}
@@ -66,10 +73,10 @@ def verifier(image, **fields):
     manifest = booster(
         "m", worker(**fields), modelURI=f"s3://{AWKWARD}", cacheURI=f"hostpath://{cache}"
     )
-    spec = roles(manifest)[0]["entryTemplate"]["spec"]
-    directory = image.root / spec["initContainers"][1]["command"][-1]
+    container = image.container(manifest, step=1)
+    directory = image.root / container["command"][-1].removeprefix("--directory=")
     (directory / ".cache").mkdir(parents=True)
-    return spec["initContainers"][1], directory
+    return container, directory
 
 
 def test_a_download_that_left_no_model_fails(image):
@@ -121,7 +128,7 @@ def test_kthenas_downloader_is_not_left_to_wait_on_a_folder_that_it_cannot_write
     (image.root / "cache").mkdir() if writable else (image.root / "cache").touch()
     patch = {"spec": {"securityContext": {"runAsNonRoot": True}}}
     manifest = booster("m", worker(podTemplate=patch), cacheURI=f"hostpath://{image.root}/cache")
-    result = image.run(roles(manifest)[0]["entryTemplate"]["spec"]["initContainers"][0])
+    result = image.run(image.container(manifest, step=0))
     expected = (0, "") if writable else (1, "PathNotWritable")
     assert (result.returncode, diagnose(result.stderr).cause) == expected
 
@@ -139,7 +146,7 @@ def start_llama_cpp(image, files, **backend):
         **backend,
     )
     image.program("llama-server")
-    return folder, image.run(roles(manifest)[0]["entryTemplate"]["spec"]["containers"][0])
+    return folder, image.run(image.container(manifest))
 
 
 @pytest.mark.parametrize(
@@ -190,10 +197,10 @@ def test_llama_cpp_gets_the_models_projector(image, files, backend, projector):
 
 def test_a_repositorys_projector_is_taken_whatever_the_globs(image):
     manifest = booster("m", type="LlamaCpp", modelFiles=["*Q4*"])
-    container = roles(manifest)[0]["entryTemplate"]["spec"]["containers"][0]
+    container = image.container(manifest)
     folder = write(image.root / "model", dict.fromkeys(["m-Q4.gguf", *PROJECTORS], b""))
-    in_pod = container["command"][4]
-    container["command"] = [str(folder) if a == in_pod else a for a in container["command"]]
+    in_pod = "/plainserve-model/org/model"
+    container["command"] = [word.replace(in_pod, str(folder)) for word in container["command"]]
     image.program("llama-server")
     image.run(container)
     assert image.calls()[0][-2:] == ["--mmproj", str(folder / "mmproj-F16.gguf")]
@@ -205,7 +212,7 @@ def test_a_user_that_the_image_does_not_know_gets_a_home(image, backend_type, pr
     image.executable(program, '#!/bin/sh\nmkdir -p "$HOME/.cache/vllm" && echo "$HOME $USER"')
     image.program("id", 0 if is_known else 1)
     home = str(image.root / "own") if is_known else "/proc"  # not even root can write there
-    container = roles(booster("m", type=backend_type))[0]["entryTemplate"]["spec"]["containers"][0]
+    container = image.container(booster("m", type=backend_type))
     result = image.run(container, HOME=home, TMPDIR=str(image.root))
     assert result.stdout.split() == ([home] if is_known else [f"{image.root}/home", "engine"])
 
@@ -231,7 +238,7 @@ def test_llama_cpp_says_why_it_has_no_model(image, files, backend, cause, words)
 def test_the_engine_starts_only_once_it_has_its_connector(image, has_it, pip_exit):
     side = transfer("NixlConnector", "kv_both") | {"resources": ONE_GPU}
     side["config"]["chat-template"] = ESCAPED
-    container = roles(disaggregated("m", side, side))[0]["entryTemplate"]["spec"]["containers"][0]
+    container = image.container(disaggregated("m", side, side))
     write(image.root, {"nixl.py": b""} if has_it else {})
     image.program("pip", pip_exit)
     image.program("vllm")
@@ -248,9 +255,9 @@ def test_the_engine_starts_only_once_it_has_its_connector(image, has_it, pip_exi
     assert [call[3:7] for call in served] == ([] if pip_exit else [wanted])
 
 
-def ray_container(template):
+def ray_container(image, template):
     config = {"distributed-executor-backend": "ray", "chat-template": ESCAPED}
-    return roles(one(pods=3, config=config))[0][template]["spec"]["containers"][0]
+    return image.container(one(pods=3, config=config), template=template)
 
 
 def test_the_ray_head_waits_for_its_workers(image):
@@ -264,7 +271,7 @@ def test_the_ray_head_waits_for_its_workers(image):
         "    print(len(joined) - 1)\n"
         "    return joined\n"
     )
-    result = image.run(ray_container("entryTemplate"), GROUP_SIZE="3")
+    result = image.run(ray_container(image, "entryTemplate"), GROUP_SIZE="3")
     assert (result.returncode, result.stdout.split()) == (0, ["1", "2", "3"])
     head, serve = image.calls()
     assert head[:3] == ["ray", "start", "--head"]
@@ -274,6 +281,8 @@ def test_the_ray_head_waits_for_its_workers(image):
 def test_a_ray_worker_tries_until_the_head_answers(image):
     image.program("ray", 1, 1)
     image.program("sleep")
-    assert image.run(ray_container("workerTemplate"), ENTRY_ADDRESS="entry.ns").returncode == 0
+    assert (
+        image.run(ray_container(image, "workerTemplate"), ENTRY_ADDRESS="entry.ns").returncode == 0
+    )
     joins = [call for call in image.calls() if call[0] == "ray"]
     assert joins == [["ray", "start", "--block", "--address=entry.ns:6379"]] * 3

@@ -12,6 +12,8 @@ from plainserve_cli.files import documents
 from plainserve_serving.spec import read_spec
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+SCRIPTS = "/plainserve-scripts"
+START = ["sh", f"{SCRIPTS}/start.sh"]
 NO_SIDECAR = Images()
 WITH_SIDECAR = Images(runtime="localhost/runtime:1")
 WITH_HELPER = Images(helper="localhost/plainserve:1")
@@ -51,7 +53,7 @@ def roles(manifest, images=NO_SIDECAR):
 def command_line(container, variables, *, whole=False):
     """What the kubelet would run: it expands $(NAME) where it knows the name, and $$.
 
-    Unless `whole`, the script `start` is left out, which only becomes the rest of the line.
+    Unless `whole`, the script start.sh is left out, which only becomes the rest of the line.
     """
 
     def expand(match):
@@ -59,4 +61,18 @@ def command_line(container, variables, *, whole=False):
 
     written = [*container.get("command", ()), *container.get("args", ())]
     line = [re.sub(r"\$\$|\$\(([^)]*)\)", expand, argument) for argument in written]
-    return line[4:] if line[3:4] == ["start"] and not whole else line
+    return line[2:] if line[:2] == START and not whole else line
+
+
+def mount_scripts(template, container, folder):
+    """Writes what the kubelet puts in the scripts' volume of a pod that has no helper image.
+
+    It gives a function that points a command line at that folder.
+    """
+    (mount,) = (m for m in container["volumeMounts"] if m["mountPath"] == SCRIPTS)
+    (volume,) = (v for v in template["spec"]["volumes"] if v["name"] == mount["name"])
+    folder.mkdir(exist_ok=True)
+    for item in volume["downwardAPI"]["items"]:
+        key = item["fieldRef"]["fieldPath"].split("'")[1]
+        (folder / item["path"]).write_text(template["metadata"]["annotations"][key])
+    return lambda line: [word.replace(SCRIPTS, str(folder)) for word in line]

@@ -42,11 +42,11 @@ def seen(spec):
     ("spec", "images"),
     [
         *((pod(modelURI=f"{scheme}://a/b"), [OURS]) for scheme in ("hf", "s3", "obs", "gs")),
-        (pod(modelURI="ms://a/b"), [KTHENAS] * 2),
+        (pod(modelURI="ms://a/b"), [OURS, KTHENAS, KTHENAS]),
         (pod(Images()), [KTHENAS] * 2),
-        (pod(Images("theirs", helper=OURS)), ["theirs"] * 2),
-        (pod(Images.from_flags(KTHENAS, "", OURS, "")), [KTHENAS] * 2),
-        (pod(patch=downloader(image="mine")), ["mine"] * 2),
+        (pod(Images("theirs", helper=OURS)), [OURS, "theirs", "theirs"]),
+        (pod(Images.from_flags(KTHENAS, "", OURS, "")), [OURS, KTHENAS, KTHENAS]),
+        (pod(patch=downloader(image="mine")), [OURS, "mine", "mine"]),
     ],
 )
 def test_which_downloader_runs(spec, images):
@@ -183,10 +183,11 @@ def test_a_pod_template_that_mounts_the_cache_has_it_as_written():
 @pytest.mark.parametrize("images", [Images(), WITH_HELPER])
 def test_weights_that_are_there_are_served_in_place(images, uris, path, mounts):
     spec = pod(images, downloader(workingDir="/"), modelURI=uris[0], cacheURI=uris[1])
-    assert (model_path(spec), spec.get("initContainers", [])) == (path, [])
-    *weights, _ = spec["containers"][0]["volumeMounts"]
+    steps = [step["name"] for step in spec.get("initContainers", [])]
+    assert (model_path(spec), steps) == (path, ["plainserve-copy-scripts"] if images.helper else [])
+    *weights, _shared_memory, _scripts = spec["containers"][0]["volumeMounts"]
     assert [(mount["mountPath"], mount.get("readOnly")) for mount in weights] == mounts
-    assert len(spec["volumes"]) == len(mounts) + 1
+    assert len(spec["volumes"]) == len(mounts) + 2
 
 
 def test_the_pull_secret_joins_the_users_where_the_helper_runs():

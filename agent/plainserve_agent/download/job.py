@@ -2,6 +2,7 @@
 
 import errno
 import math
+import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import cached_property, partial
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
+import plainserve
 from plainserve_agent.download import selection
 from plainserve_agent.download.access import Caller
 from plainserve_agent.download.cache import Cache, Model, link, selection_key
@@ -60,6 +62,8 @@ class Job:
 
     def run(self) -> None:
         try:
+            if self._request.scripts_directory:
+                _copy_scripts(self._request.scripts_directory)
             self._load()
             model = self._obtain()
             if self._request.link_directory:
@@ -376,3 +380,9 @@ class Job:
     def _caller(self) -> Caller:
         source = self._transfer.source
         return Caller(self._request.uri, source.endpoint, source.credentials)
+
+
+def _copy_scripts(directory: Path) -> None:
+    """Saves the pod an init container. Importing the engines would only delay its start."""
+    for script in Path(plainserve.__file__).parent.glob("engines/*/*.sh"):
+        shutil.copyfile(script, directory / script.name)

@@ -95,6 +95,7 @@ def _options() -> argparse.Namespace:
     add("--reuse", type=_absolute, metavar="DIR", help="a folder that may have the same files")
     add("--shared", action="store_true", help="other tenants may have filled the folder")
     add("--termination-log", type=_absolute, metavar="FILE", help="gets the commit on success")
+    add("--scripts-dir", type=_absolute, metavar="DIR", help="gets the engines' shell scripts")
     add("--hand-over-to", type=_positive, metavar="UID", help="only give this user the folder")
     return parser.parse_args()
 
@@ -124,6 +125,7 @@ def _request(options: argparse.Namespace) -> Request:
         reuse=options.reuse,
         shared=options.shared,
         termination_log=options.termination_log,
+        scripts_directory=options.scripts_dir,
     )
 
 

@@ -30,6 +30,7 @@ class Request:
     shared: bool
     """Other namespaces may have filled the folder."""
     termination_log: Path | None
+    scripts_directory: Path | None
 
     @property
     def uri(self) -> str:

@@ -66,18 +66,22 @@ class Endpoint(NamedTuple):
 
 
 class Engine(ABC):
-    """An engine overrides what is abstract, and whichever defaults do not fit it."""
+    """An engine sets `name`, `title` and `command`, and whichever defaults do not fit it."""
 
     name: str
     """In lower case, for the names of containers."""
     title: str
     """For messages."""
-    request_gauges: Sequence[str]
+    disaggregated: bool = False
+    """It has a prefill and a decode worker of one pod each, instead of one server."""
+    request_gauges: Sequence[str] = ()
     """The metrics that count running and waiting requests. A pod drains until they are zero."""
-    step_counters: Sequence[str]
+    step_counters: Sequence[str] = ()
     """The metrics that move while it works. With requests, and none of these moving, it is hung."""
     self_test: str = ""
     """A path at which it tests its own loop, for the hangs that its gauges do not show."""
+    api_key_variable: str = ""
+    """Where it reads its API keys without a flag. The drain and the hang check send the first."""
     drains_on_sigterm: bool = False
     """Then a worker needs no gauges. It stays until its entry pod has stopped."""
     router_name: str = "vLLM"
@@ -99,9 +103,9 @@ class Engine(ABC):
     def command(self, launch: Launch) -> Json:
         """The container's `command` and `args`. Text goes through `literal` or `for_kubelet`."""
 
-    @abstractmethod
     def check(self, worker: Worker) -> Iterator[Violation]:
         """The engine's own rules for a worker, beyond those that `checks` has for all."""
+        return iter(())
 
     def check_together(self, workers: Sequence[Worker]) -> Iterator[Violation]:
         """The rules that tie the workers to each other. They come in role order."""
@@ -122,7 +126,7 @@ class Engine(ABC):
         return ("port", *self.name_flags, *weights, *(self.device_flags(config) or ()))
 
     def checks_hangs_by_default(self, config: EngineConfig) -> bool:
-        return not self.wakes_when_scraped(config)
+        return bool(self.step_counters) and not self.wakes_when_scraped(config)
 
     def wakes_when_scraped(self, config: EngineConfig) -> bool:
         """It frees its memory while it is idle, and a request for its metrics ends that."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from plainserve.api.meta import Json
+from plainserve.engines import scripts
 from plainserve.engines.config import (
     EngineConfig,
     as_switch,
@@ -18,7 +19,6 @@ from plainserve.engines.config import (
 )
 from plainserve.engines.engine import Endpoint, Engine, Launch, Worker, literal
 from plainserve.validation.violation import Violation
-from plainserve_agent import scripts
 
 _MODEL = ("model", "m")
 _PROJECTOR = ("mmproj", "mm")
@@ -88,6 +88,7 @@ class LlamaCpp(Engine):
         "llamacpp:tokens_predicted_total",
     )
     name_flags, model_flags = ("alias", "a"), _MODEL
+    api_key_variable = "LLAMA_API_KEY"
     picks_model_files = True
 
     def command(self, launch: Launch) -> Json:
@@ -102,11 +103,12 @@ class LlamaCpp(Engine):
         values |= {name: escaped(path) for name, path in paths.items()}
         values.pop(model_flag := config.name_in_use(*_MODEL), None)
         start = scripts.command(
-            "llama-server",
-            paths.get(model_flag, launch.model_path),
-            "\t".join(launch.model_files),
-            launch.model_path,
-            "\t".join(_projector_globs(launch)),
+            "llama-server.sh",
+            f"--model={paths.get(model_flag, launch.model_path)}",
+            f"--folder={launch.model_path}",
+            *(f"--include={glob}" for glob in launch.model_files),
+            *(f"--projector={glob}" for glob in _projector_globs(launch)),
+            "--",
         )
         arguments = (argument for name in sorted(values) for argument in _flag(name, values[name]))
         return {"command": literal(start), "args": list(map(for_kubelet, arguments))}

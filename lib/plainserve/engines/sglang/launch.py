@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from plainserve.api.meta import Json
-from plainserve.engines import checks
+from plainserve.engines import checks, scripts
 from plainserve.engines.config import (
     EngineConfig,
     as_switch,
@@ -19,7 +19,6 @@ from plainserve.engines.config import (
 )
 from plainserve.engines.engine import Engine, Launch, Worker, literal
 from plainserve.validation.violation import Violation
-from plainserve_agent import scripts
 
 # Older images lack `sglang serve`.
 _SERVE = ("python3", "-m", "sglang.launch_server")
@@ -67,7 +66,7 @@ class SGLang(Engine):
             arguments += ["--nnodes", str(worker.pods)]
             arguments += ["--dist-init-addr", f"$(ENTRY_ADDRESS):{_RENDEZVOUS_PORT}"]
             arguments += ["--node-rank", "0" if launch.entry else "$(WORKER_INDEX)"]
-        return {"command": literal(scripts.command("start", *_SERVE)), "args": arguments}
+        return {"command": literal(scripts.command("start.sh", *_SERVE)), "args": arguments}
 
     def check(self, worker: Worker) -> Iterator[Violation]:
         config, sizes = worker.config, self.device_flags(worker.config)

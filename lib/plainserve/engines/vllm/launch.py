@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 
 from plainserve.api.meta import Json
-from plainserve.engines import checks
+from plainserve.engines import checks, scripts
 from plainserve.engines.config import EngineConfig, as_switch, as_text, escaped, for_kubelet
 from plainserve.engines.engine import LOAD_SECONDS, Engine, Launch, Worker, from_pod, literal
 from plainserve.engines.vllm import flags, kv_transfer
 from plainserve.validation.violation import Violation
-from plainserve_agent import scripts
 
 _SERVE = ("vllm", "serve")
 # Until 0.12, vLLM loaded the Hugging Face weights of a repository that has both.
@@ -36,6 +35,7 @@ class VLLM(Engine):
     )
     # It must answer within a third of the shortest timeout. Older releases answer 404.
     self_test = "/health_generate?timeout_s=5"
+    api_key_variable = "VLLM_API_KEY"
     has_runtime_sidecar = True
     needs_gguf_plugin = True
     long_names = flags.LONG_NAMES
@@ -53,7 +53,7 @@ class VLLM(Engine):
             values.pop("api-server-count", None)  # a headless engine refuses it
         path = as_text(values.pop("model", escaped(launch.model_path)))
         arguments = list(map(for_kubelet, [path, *flags.flags(values)]))
-        serve = literal(scripts.command("start", *_SERVE))
+        serve = literal(scripts.command("start.sh", *_SERVE))
         if worker.pods == 1:
             return {"command": serve, "args": arguments}
         if not _uses_ray(worker.config):
@@ -61,8 +61,8 @@ class VLLM(Engine):
             rank = ["0"] if launch.entry else ["$(WORKER_INDEX)", "--headless"]
             return {"command": serve, "args": [*arguments, "--node-rank", *rank]}
         if launch.entry:
-            return {"command": literal(scripts.command("ray-head", *_SERVE)), "args": arguments}
-        return {"command": literal(scripts.command("ray-worker"))}
+            return {"command": literal(scripts.command("ray-head.sh", *_SERVE)), "args": arguments}
+        return {"command": literal(scripts.command("ray-worker.sh"))}
 
     def check(self, worker: Worker) -> Iterator[Violation]:
         values = worker.config.values
@@ -114,6 +114,8 @@ class VLLM(Engine):
 class DisaggregatedVLLM(VLLM):
     """One engine prefills and another decodes. Each is one pod."""
 
+    disaggregated = True
+
     @property
     def hang_gauges(self) -> Sequence[str]:
         return self.request_gauges[:1]  # a waiting request may be waiting for the other engine
@@ -123,7 +125,8 @@ class DisaggregatedVLLM(VLLM):
         skip = launch.variables.get("KTHENA_SKIP_ENGINE_DEPENDENCY_INSTALL", "").lower()
         if skip in ("1", "t", "true") or not (launch.on_nvidia and connector and connector.package):
             return plain
-        install = scripts.command("install-connector", connector.module, connector.package, *_SERVE)
+        settings = scripts.settings(module=connector.module, package=connector.package)
+        install = scripts.command("install-connector.sh", *settings, "--", *_SERVE)
         return plain | {"command": literal(install)}
 
     def check_together(self, workers: Sequence[Worker]) -> Iterator[Violation]:

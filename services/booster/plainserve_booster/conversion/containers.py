@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from plainserve.api.meta import Json
 from plainserve.engines.engine import Worker
+from plainserve_booster.conversion import overlay
 from plainserve_booster.conversion.model import Model
 from plainserve_booster.conversion.naming import fitted
 
@@ -59,6 +60,12 @@ def patch_for(worker: Worker, *names: str) -> Json:
 def engine_patch(model: Model, worker: Worker) -> Json:
     """What the podTemplate sets in the entry pod's engine."""
     return patch_for(worker, "engine", "vllm", engine_name(model, entry=True))
+
+
+def engine_resources(model: Model, worker: Worker) -> Json:
+    """The worker's `resources`, with what the podTemplate changes in them."""
+    patched = engine_patch(model, worker).get("resources") or {}
+    return overlay.merge(worker.spec.get("resources", {}), patched)
 
 
 def small_requests(patch: Json) -> Json:

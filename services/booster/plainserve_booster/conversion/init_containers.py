@@ -1,12 +1,12 @@
-"""The steps before the engine starts: the download, and the wait for the engine's other pods."""
+"""The steps before the engine starts: its scripts, the download, and the wait for its peers."""
 
 import json
 from collections.abc import Sequence
 
 from plainserve.api import labels
 from plainserve.api.meta import Json
+from plainserve.engines import scripts
 from plainserve.engines.engine import Worker, from_pod, literal
-from plainserve_agent import scripts
 from plainserve_booster.conversion import containers
 from plainserve_booster.conversion.model import Images, Model
 from plainserve_booster.conversion.storage import MODELS, REVISION_VARIABLES, revision_of, scheme
@@ -16,10 +16,12 @@ CACHE_CHECK = "plainserve-check-downloader"
 HAND_OVER = "plainserve-prepare-downloader"
 VERIFIER = "verify-downloader"
 WAIT_FOR_PEERS = "plainserve-wait-for-peers"
-OPTIONAL_STEPS = (CACHE_CHECK, HAND_OVER, VERIFIER, WAIT_FOR_PEERS)
+COPY_SCRIPTS = "plainserve-copy-scripts"
+OPTIONAL_STEPS = (COPY_SCRIPTS, CACHE_CHECK, HAND_OVER, VERIFIER, WAIT_FOR_PEERS)
 PEERS_MOUNT = {"name": "plainserve-peers", "mountPath": "/plainserve-peers"}
 ENTRY_ADDRESS_FILE = f"{PEERS_MOUNT['mountPath']}/entry"
 LINKS_MOUNT = {"name": "plainserve-model", "mountPath": MODELS}
+SCRIPTS_MOUNT = {"name": "plainserve-scripts", "mountPath": scripts.DIRECTORY}
 
 _DOWNLOAD = "plainserve-download"
 _POD_VARIABLES = (
@@ -35,6 +37,38 @@ _MAY_HAND_OVER = _UNPRIVILEGED | {
 }
 # The user of our image.
 _DOWNLOADER_USER = 65532
+
+
+def all_steps(model: Model, worker: Worker, images: Images) -> list[Json]:
+    steps = [*download_steps(model, worker, images), *peer_steps(worker, images)]
+    if copies_scripts(model, worker, images) and not makes_links(model, worker, images):
+        # It comes first, since the checks around another downloader are scripts.
+        steps.insert(0, _copy_step(model, worker, images))
+    return steps
+
+
+def copies_scripts(model: Model, worker: Worker, images: Images) -> bool:
+    """Whether the helper image brings the scripts. Otherwise the pod carries their text."""
+    # A pod that names a pull secret loses its ServiceAccount's, which its engine may need.
+    needs_helper = uses_our_downloader(model, worker, images) or worker.pods > 1
+    removes_steps = containers.patched_spec(worker).get("initContainers", ()) is None
+    return (
+        bool(images.helper and (needs_helper or not images.helper_pull_secret))
+        and not removes_steps
+    )
+
+
+def _copy_step(model: Model, worker: Worker, images: Images) -> Json:
+    step = _helper_step(worker, images, [COPY_SCRIPTS, scripts.DIRECTORY], SCRIPTS_MOUNT)
+    step["securityContext"]["readOnlyRootFilesystem"] = True
+    if "resources" not in containers.patch_for(worker, COPY_SCRIPTS):
+        # A quota on limits, and the class Guaranteed, need every container to have them.
+        limits = containers.engine_resources(model, worker).get("limits", {})
+        requests = step["resources"]["requests"]
+        step["resources"] |= containers.given(
+            limits={k: v for k, v in requests.items() if k in limits}
+        )
+    return step
 
 
 def download_steps(model: Model, worker: Worker, images: Images) -> list[Json]:
@@ -54,13 +88,18 @@ def download_steps(model: Model, worker: Worker, images: Images) -> list[Json]:
         made = _step(model, worker, name, images.downloader, command, args)
         return _with_variables(made, _revision_variables(model))
 
+    def check(name: str, script: str, args: list[str]) -> Json:
+        made = step(name, scripts.command(script, f"--directory={directory}"), args)
+        made["volumeMounts"].append(SCRIPTS_MOUNT | {"readOnly": True})
+        return made
+
     # The folder is part of each command, because a podTemplate may replace the arguments.
     steps = [
         step(containers.downloader_name(model), [], arguments),
-        step(VERIFIER, scripts.command("verify-download", directory), arguments),
+        check(VERIFIER, "verify-download.sh", arguments),
     ]
     if on_cache and has_user:
-        steps.insert(0, step(CACHE_CHECK, scripts.command("check-writable", directory), []))
+        steps.insert(0, check(CACHE_CHECK, "check-writable.sh", []))
     return steps
 
 
@@ -79,7 +118,8 @@ def _our_steps(
     step["args"] += model.engine.download_flags(worker)
     if makes_links(model, worker, images):
         step["args"] += literal(_link_flags(model, worker))
-        step["volumeMounts"].append(LINKS_MOUNT)
+        step["args"].append(f"--scripts-dir={scripts.DIRECTORY}")
+        step["volumeMounts"] += [LINKS_MOUNT, SCRIPTS_MOUNT]
         step = _with_variables(step, _POD_VARIABLES)
     else:
         step = _with_variables(step, _revision_variables(model))
@@ -137,22 +177,26 @@ def _with_variables(step: Json, ours: Sequence[Json]) -> Json:
 def peer_steps(worker: Worker, images: Images) -> list[Json]:
     if worker.pods == 1 or not images.helper:
         return []
-    patch = containers.patch_for(worker, WAIT_FOR_PEERS)
+    command = [WAIT_FOR_PEERS, "--address-file", ENTRY_ADDRESS_FILE]
+    return [_helper_step(worker, images, command, PEERS_MOUNT)]
+
+
+def _helper_step(worker: Worker, images: Images, command: list[str], mount: Json) -> Json:
+    """A container that is named after its command, and gets none of the backend's variables."""
+    patch = containers.patch_for(worker, command[0])
     # It passes the restricted Pod Security Standard by itself, so no podTemplate has to name it.
     context: Json = _UNPRIVILEGED | {"seccompProfile": {"type": "RuntimeDefault"}}
     if (containers.patched_spec(worker).get("securityContext") or {}).get("runAsUser") != 0:
         context["runAsNonRoot"] = True
-    return [
-        {
-            "name": WAIT_FOR_PEERS,
-            "image": images.helper,
-            "command": ["plainserve-wait-for-peers", "--address-file", ENTRY_ADDRESS_FILE],
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-            "resources": containers.small_requests(patch),
-            "securityContext": _beside(patch, context),
-            "volumeMounts": [PEERS_MOUNT],
-        }
-    ]
+    return {
+        "name": command[0],
+        "image": images.helper,
+        "command": command,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "resources": containers.small_requests(patch),
+        "securityContext": _beside(patch, context),
+        "volumeMounts": [mount],
+    }
 
 
 def uses_our_downloader(model: Model, worker: Worker, images: Images) -> bool:

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from plainserve.api import labels as keys
 from plainserve.api.meta import Json
 from plainserve.api.quantity import parse_quantity
+from plainserve.engines import scripts
 from plainserve.engines.config import for_kubelet
-from plainserve.engines.engine import LOAD_SECONDS, Launch, Worker, from_pod
-from plainserve_agent import scripts
+from plainserve.engines.engine import Launch, Worker, from_pod
 from plainserve_booster.conversion import (
     containers,
-    hang_check,
     init_containers,
     mounts,
     overlay,
+    probes,
     runtime_sidecar,
 )
 from plainserve_booster.conversion.containers import engine_name, given
@@ -22,9 +22,8 @@ from plainserve_booster.conversion.model import Images, Model
 SHARED_MEMORY = "/dev/shm"
 
 _DRAIN_SECONDS = 300
-# A drained engine that takes longer than this to stop is frozen.
-_STOP_SECONDS = 30
-_PROBE_SECONDS = 5
+# With a script's name after it, the annotation that holds its text.
+_SCRIPT_ANNOTATION = "scripts.plainserve.io/"
 
 
 def pod_template(
@@ -32,7 +31,7 @@ def pod_template(
 ) -> Json:
     backend = model.backend
     peer_steps = init_containers.peer_steps(worker, images)
-    steps = [*init_containers.download_steps(model, worker, images), *peer_steps]
+    steps = init_containers.all_steps(model, worker, images)
     engine = _engine(model, worker, images, entry=entry)
     volumes = [
         *mounts.volumes(model, worker, images),
@@ -71,6 +70,8 @@ def pod_template(
         ours["metadata"] = {"labels": {keys.SLEEPS: "true"}}
     # Our labels go on last, because the model's Service selects by them.
     template = overlay.merge(overlay.merge(ours, patch), {"metadata": {"labels": dict(labels)}})
+    copied = init_containers.copies_scripts(model, worker, images)
+    template = _with_scripts(template, engine["name"], copied=copied)
     template = overlay.merge(template, _disposable(volumes, template))
     if entry and (key := worker.config.first_written("api-key")):
         # For the hang check and the drain. A variable can refer only to those before it.
@@ -81,6 +82,34 @@ def pod_template(
         secrets = [{"name": images.helper_pull_secret}]
         template = overlay.merge(template, {"spec": {"imagePullSecrets": secrets}})
     return template
+
+
+def _with_scripts(template: Json, engine: str, *, copied: bool) -> Json:
+    """Adds the scripts' volume. This follows the podTemplate, which may remove a whole list.
+
+    Unless an init container copies the scripts there, the kubelet fills it from annotations.
+    """
+    spec, mount = template["spec"], init_containers.SCRIPTS_MOUNT
+    # A volume in memory does not keep the cluster autoscaler from removing the node.
+    volume: Json = {"emptyDir": {"medium": "Memory"}}
+    if not copied:
+        all_containers = [*spec.get("initContainers", ()), *spec.get("containers", ())]
+        commands = [container.get("command", []) for container in all_containers]
+        texts = scripts.texts_for([*commands, scripts.command("drain.sh")])
+        notes = {_SCRIPT_ANNOTATION + name: text for name, text in texts.items()}
+        template = overlay.merge(template, {"metadata": {"annotations": notes}})
+        items = [
+            {"path": name, "fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}}
+            for name, key in zip(texts, notes, strict=True)
+        ]
+        volume = {"downwardAPI": {"items": items}}
+    added: Json = {}
+    if any(container["name"] == engine for container in spec.get("containers", ())):
+        added["containers"] = [{"name": engine, "volumeMounts": [mount | {"readOnly": True}]}]
+    # A podTemplate may have its own volume of that name, such as one with a sizeLimit.
+    if all(theirs["name"] != mount["name"] for theirs in spec.get("volumes", ())):
+        added["volumes"] = [{"name": mount["name"], **volume}]
+    return overlay.merge(template, {"spec": added})
 
 
 def _disposable(ours: Sequence[Json], template: Json) -> Json:
@@ -108,7 +137,7 @@ def aliases(
     """
     engine = [engine_name(model, entry=entry)]
     downloads = [step["name"] for step in init_containers.download_steps(model, worker, images)]
-    steps = downloads + [step["name"] for step in init_containers.peer_steps(worker, images)]
+    steps = [step["name"] for step in init_containers.all_steps(model, worker, images)]
     has_sidecar = entry and model.engine.has_runtime_sidecar
     absent = [name for name in init_containers.OPTIONAL_STEPS if name not in steps]
     absent += [runtime_sidecar.NAME] if images.runtime and not has_sidecar else []
@@ -147,42 +176,6 @@ def _engine(model: Model, worker: Worker, images: Images, *, entry: bool) -> Jso
         **model.engine.command(launch),
         **given(resources=worker.spec.get("resources")),
         "volumeMounts": [*mounts.engine_mounts(model, worker, images), shared_memory],
-        "lifecycle": {"preStop": {"exec": {"command": _drain(model, worker, entry=entry)}}},
-        **(_server_fields(model, worker) if entry else {}),
+        "lifecycle": {"preStop": {"exec": {"command": probes.drain(model, worker, entry=entry)}}},
+        **(probes.server_fields(model, worker) if entry else {}),
     }
-
-
-def _drain(model: Model, worker: Worker, *, entry: bool) -> list[str]:
-    scheme, port, prefix = model.engine.endpoint(worker.config)
-    gauges = "|".join(model.engine.request_gauges)
-    if model.engine.drains_on_sigterm and not entry:
-        gauges = "none"
-    checked = hang_check.seconds(model, worker) > 0
-    has_drained = not (entry and model.engine.drains_on_sigterm)
-    return scripts.command(
-        "drain",
-        *(scheme, str(port), f"{prefix}/metrics", gauges, "|".join(model.engine.step_counters)),
-        "" if entry else init_containers.ENTRY_ADDRESS_FILE,
-        str(_STOP_SECONDS) if checked and has_drained else "",
-        *(hang_check.command(model, worker) if checked and entry else ()),
-    )
-
-
-def _server_fields(model: Model, worker: Worker) -> Json:
-    scheme, port, prefix = model.engine.endpoint(worker.config)
-    probe = {
-        "httpGet": {"path": f"{prefix}/health", "port": port, "scheme": scheme.upper()},
-        "timeoutSeconds": _PROBE_SECONDS,
-        "periodSeconds": _PROBE_SECONDS,
-        "failureThreshold": 3,
-    }
-    fields = {
-        "ports": [{"containerPort": port, "protocol": "TCP"}],
-        "startupProbe": probe | {"failureThreshold": LOAD_SECONDS // _PROBE_SECONDS},
-        "readinessProbe": probe,
-    }
-    if model.disaggregated:
-        fields |= {"livenessProbe": probe, "imagePullPolicy": "IfNotPresent"}
-    if hang_check.seconds(model, worker):
-        fields["livenessProbe"] = hang_check.probe(model, worker)
-    return fields

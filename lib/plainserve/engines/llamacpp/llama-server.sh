@@ -1,13 +1,22 @@
 #!/bin/sh
-# llama-server LOCATION GLOBS FOLDER PROJECTORS [FLAG...]
+# llama-server.sh --model=PATH --folder=FOLDER [--include=GLOB]... [--projector=GLOB]... -- [FLAG...]
 #
-# Starts llama.cpp on the GGUF model at LOCATION, a file or a folder. GLOBS has backend.modelFiles,
-# separated by tabs. PROJECTORS has globs too, for the files in FOLDER that may be the model's vision
-# projector. It is empty where none is wanted.
-model=$1 globs=$2 folder=$3 projectors=$4
-shift 4
+# Starts llama.cpp on the GGUF model at PATH, a file or a folder. --include has backend.modelFiles.
+# --projector names the files in FOLDER that may be the model's vision projector, if one is wanted.
 set -f
 IFS=$(printf '\t')
+globs='' projectors=''
+while [ $# -gt 0 ]; do
+  setting=$1
+  shift
+  case $setting in
+    --model=*) model=${setting#*=} ;;
+    --folder=*) folder=${setting#*=} ;;
+    --include=*) globs=${globs:+$globs$IFS}${setting#*=} ;;
+    --projector=*) projectors=${projectors:+$projectors$IFS}${setting#*=} ;;
+    --) break ;;
+  esac
+done
 
 fail() {
   printf 'llama-server: error: %s\n' "$1" >&2

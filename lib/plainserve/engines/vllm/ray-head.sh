@@ -1,10 +1,10 @@
 #!/bin/sh
-# ray-head COMMAND [ARG...]
+# ray-head.sh COMMAND [ARG...]
 #
 # Starts Ray, and runs the command once every pod has joined: vLLM gives up at once on a Ray cluster
 # that is smaller than the model needs.
-# shellcheck source-path=SCRIPTDIR
-. ./home.sh
+# shellcheck source=SCRIPTDIR/../scripts/home.sh
+. "${0%/*}/home.sh"
 trap 'exit 143' TERM
 {
   ray start --head --port=6379 --disable-usage-stats && python3 -c '

@@ -1,28 +1,26 @@
 #!/bin/sh
-# drain SCHEME PORT PATH GAUGES COUNTERS ADDRESS_FILE KILL_SECONDS [HANG_CHECK...]
+# drain.sh SETTING...
 #
 # A preStop hook that ends when the engine has no requests, and no connection on which one may come.
-# GAUGES and COUNTERS are patterns for the metrics that count requests, and that move with each step.
-# A worker passes ADDRESS_FILE, and watches its entry pod. An engine that has not stopped
-# KILL_SECONDS after this hook is killed. Either argument may be empty. The kubelet has stopped its
-# probes by now, so the command HANG_CHECK runs here.
-# shellcheck source-path=SCRIPTDIR
-. ./get.sh
-. ./kill-engine.sh
-. ./sockets.sh
+# Besides the settings in common.sh, it takes:
+#   --gauges=PATTERN     the metrics that count requests
+#   --address-file=FILE  on a worker, which watches its entry pod: the file with that pod's address
+#   --kill-seconds=N     an engine that has not stopped so long after this hook is killed
+# The kubelet has stopped its probes by now, so with the settings of hang-check.sh, that runs here.
+# shellcheck source=SCRIPTDIR/common.sh
+. "${0%/*}/common.sh"
 host=localhost
 # Engines close a connection that has been idle for 5 s. One that outlasts `max_quiet` looks without
 # a request polls the metrics. A client that never leaves its connection idle would hold the pod,
 # and an update with it, for the whole grace period, so `max_idle` ends that wait.
 max_quiet=12 max_idle=60
-if [ -n "$6" ]; then
-  host=$(cat "$6" 2>/dev/null) || host=$ENTRY_ADDRESS
+if [ -n "$address_file" ]; then
+  host=$(cat "$address_file" 2>/dev/null) || host=$ENTRY_ADDRESS
   # A worker outlasts its entry pod, and sends no key across the network.
   max_quiet=20 max_idle=70 key=
 fi
-url=$1://$host:$2$3 port=$2 gauges=$4 counters=$5 kill_after=$7
-shift 7
-[ -z "$kill_after" ] || trap '{ sleep "$kill_after" && kill_engine; } >/dev/null 2>&1 &' EXIT
+url=$scheme://$host:$port$prefix/metrics
+[ -z "$kill_seconds" ] || trap '{ sleep "$kill_seconds" && kill_engine; } >/dev/null 2>&1 &' EXIT
 
 # A worker cannot see its entry pod's connections, and assumes some for as long as that answers.
 connected() {
@@ -48,7 +46,7 @@ calm=0 quiet=0 idle=0 steps=
 while :; do
   if busy; then
     calm=0 quiet=0
-    "$@"
+    [ -z "$hang_seconds" ] || sh "${0%/*}/hang-check.sh" "$@"
   else
     # A short request can begin and end between two looks.
     before=$steps steps=$(printf '%s\n' "$metrics" | grep -E "^($counters)[{ ]")

@@ -1,18 +1,18 @@
 #!/bin/sh
-# hang-check URL PORT GAUGES COUNTERS SELF_TEST SECONDS BUSY_SECONDS MESSAGE_FILE
+# hang-check.sh SETTING...
 #
-# Returns as soon as the engine at URL shows that it is idle or at work, serves a request, or cannot
-# be judged. If it does none of that for SECONDS, this says so in MESSAGE_FILE and kills it. An
-# engine that uses the CPU may be in one long step, and gets BUSY_SECONDS.
-#
-# PORT is one on which the engine has listened, or is empty if it may still be loading.
-# GAUGES and COUNTERS are patterns for the metrics that count requests, and that move with each step.
-# SELF_TEST is a path at which the engine tests its own loop, or is empty.
-# shellcheck source-path=SCRIPTDIR
-. ./get.sh
-. ./kill-engine.sh
-. ./sockets.sh
-url=$1 port=$2 gauges=$3 counters=$4 self_test=$5 limit=$6 busy_limit=$7 message_file=$8
+# Returns as soon as the engine shows that it is idle or at work, serves a request, or cannot be
+# judged. If it does none of that in time, this says so in the termination message and kills it.
+# Besides the settings in common.sh, it takes:
+#   --hang-seconds=N       how long the engine may be hung
+#   --busy-seconds=N       the same for an engine that uses the CPU, and so may be in one long step
+#   --hang-gauges=PATTERN  the metrics that count the requests that the engine can get on with
+#   --self-test=PATH       where the engine tests its own loop, if it can
+#   --has-listened         the engine has loaded, so a closed port is a hang
+#   --message-file=FILE    the container's terminationMessagePath, if that is not the default
+# shellcheck source=SCRIPTDIR/common.sh
+. "${0%/*}/common.sh"
+url=$scheme://localhost:$port$prefix limit=$hang_seconds
 
 samples() {
   printf '%s\n' "$metrics" | grep -E "^($1)[{ ]"
@@ -23,10 +23,10 @@ look() {
   metrics=$(get "$url/metrics" "$1")
   case $? in
     28 | 142) seen='has not answered' steps= && { [ -z "$refused" ] || self_test_fails; return; } ;;
-    [1-9]*) [ -n "$port" ] && ! sockets "$port" 0A && seen='has not listened' steps= && return ;;
+    [1-9]*) [ -n "$has_listened" ] && ! sockets "$port" 0A && seen='has not listened' steps= && return ;;
   esac
   steps=$(samples "$counters") || return
-  if [ -z "$refused" ] && samples "$gauges" | grep -Evq ' 0(\.0*)?$'; then
+  if [ -z "$refused" ] && samples "$hang_gauges" | grep -Evq ' 0(\.0*)?$'; then
     seen='has requests, but has made no progress'
   else
     # The gauges of a frozen loop may stand at zero.
@@ -89,8 +89,8 @@ while sleep 2; do
   : "${busy:=$(($(work) - worked > 5 * ($(now) - since)))}"
   if [ "$busy" = 1 ]; then
     patience=$limit
-    [ $waited -ge "$busy_limit" ] || continue
-    seen="uses the CPU, and $seen" limit=$busy_limit
+    [ $waited -ge "$busy_seconds" ] || continue
+    seen="uses the CPU, and $seen" limit=$busy_seconds
   fi
   echo "hang-check: error: [EngineHung] the engine $seen for $limit s" | tee "$message_file"
   kill_engine

@@ -1,9 +1,9 @@
 #!/bin/sh
-# verify-download DIRECTORY [DOWNLOADER_ARG...]
+# verify-download.sh --directory=DIRECTORY [DOWNLOADER_ARG...]
 #
 # Kthena's downloader can exit 0 with no model, or with part of one. The kubelet retries only the
 # container that failed, so this one downloads again where it finds that downloader.
-directory=$1
+directory=${1#--directory=}
 shift
 
 has() {

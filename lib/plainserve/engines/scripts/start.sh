@@ -1,7 +1,7 @@
 #!/bin/sh
-# start COMMAND [ARG...]
+# start.sh COMMAND [ARG...]
 #
 # Becomes the engine. It stands in for the image's entry point, which a pod's command replaces.
-# shellcheck source-path=SCRIPTDIR
-. ./home.sh
+# shellcheck source=SCRIPTDIR/home.sh
+. "${0%/*}/home.sh"
 exec "$@"

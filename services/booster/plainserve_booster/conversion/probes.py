@@ -1,0 +1,121 @@
+"""An engine's probes, and the preStop hook that drains it.
+
+The liveness probe is the script hang-check.sh, which restarts an engine that is hung.
+"""
+
+from plainserve.api.meta import Json
+from plainserve.api.quantity import parse_quantity
+from plainserve.engines import scripts
+from plainserve.engines.engine import LOAD_SECONDS, Worker, literal
+from plainserve.validation.pod_template import PROBE_HANDLERS
+from plainserve_booster.conversion import containers, init_containers
+from plainserve_booster.conversion.model import Model
+
+_PROBE_SECONDS = 5
+# A drained engine that takes longer than this to stop is frozen.
+_STOP_SECONDS = 30
+# With the period, a hung engine is gone in about two minutes.
+_DEFAULT_HANG_SECONDS = 90
+_HANG_PERIOD_SECONDS = 15
+# An engine that uses the CPU may be in one long prefill, or be compiling a kernel. It gets this
+# many times as long: by default 6 minutes with an accelerator, and 30 without.
+_PATIENCE_WITH_DEVICE, _PATIENCE_ON_CPU = 4, 20
+_NEVER = 2**31 - 1
+
+
+def server_fields(model: Model, worker: Worker) -> Json:
+    """The port and the probes of the container that serves HTTP."""
+    scheme, port, prefix = model.engine.endpoint(worker.config)
+    probe = {
+        "httpGet": {"path": f"{prefix}/health", "port": port, "scheme": scheme.upper()},
+        "timeoutSeconds": _PROBE_SECONDS,
+        "periodSeconds": _PROBE_SECONDS,
+        "failureThreshold": 3,
+    }
+    fields = {
+        "ports": [{"containerPort": port, "protocol": "TCP"}],
+        "startupProbe": probe | {"failureThreshold": LOAD_SECONDS // _PROBE_SECONDS},
+        "readinessProbe": probe,
+    }
+    if model.disaggregated:
+        fields |= {"livenessProbe": probe, "imagePullPolicy": "IfNotPresent"}
+    if _hang_seconds(model, worker):
+        fields["livenessProbe"] = _hang_probe(model, worker)
+    return fields
+
+
+def drain(model: Model, worker: Worker, *, entry: bool) -> list[str]:
+    """The command of the preStop hook. The kubelet expands no $(NAME) in it."""
+    gauges = "|".join(model.engine.request_gauges)
+    if model.engine.drains_on_sigterm and not entry:
+        gauges = ""
+    checked = _hang_seconds(model, worker) > 0
+    has_drained = not (entry and model.engine.drains_on_sigterm)
+    own = scripts.settings(
+        gauges=gauges,
+        address_file="" if entry else init_containers.ENTRY_ADDRESS_FILE,
+        kill_seconds=_STOP_SECONDS if checked and has_drained else 0,
+    )
+    hang_check = _hang_settings(model, worker) if checked and entry else []
+    return scripts.command("drain.sh", *_common_settings(model, worker), *own, *hang_check)
+
+
+def _common_settings(model: Model, worker: Worker) -> list[str]:
+    scheme, port, prefix = model.engine.endpoint(worker.config)
+    return scripts.settings(
+        scheme=scheme,
+        port=port,
+        prefix=prefix,
+        key_variable=model.engine.api_key_variable,
+        counters="|".join(model.engine.step_counters),
+    )
+
+
+def _hang_seconds(model: Model, worker: Worker) -> int:
+    """How long the engine may be hung, or 0 if it is not checked."""
+    if "livenessProbe" in containers.engine_patch(model, worker):
+        return 0
+    default = _DEFAULT_HANG_SECONDS if model.engine.checks_hangs_by_default(worker.config) else 0
+    return int(model.backend.get("hangTimeoutSeconds", default))
+
+
+def _hang_settings(model: Model, worker: Worker) -> list[str]:
+    return scripts.settings(
+        hang_seconds=_hang_seconds(model, worker),
+        busy_seconds=_busy_seconds(model, worker),
+        hang_gauges="|".join(model.engine.hang_gauges),
+        self_test=model.engine.self_test,
+        has_listened=_has_our_startup_probe(model, worker),
+        message_file=containers.engine_patch(model, worker).get("terminationMessagePath"),
+    )
+
+
+def _hang_probe(model: Model, worker: Worker) -> Json:
+    spec = containers.patched_spec(worker)
+    can_kill = not spec.get("hostPID") and spec.get("shareProcessNamespace", True)
+    settings = [*_common_settings(model, worker), *_hang_settings(model, worker)]
+    return {
+        "exec": {"command": literal(scripts.command("hang-check.sh", *settings))},
+        "periodSeconds": _HANG_PERIOD_SECONDS,
+        "timeoutSeconds": 2 * _busy_seconds(model, worker),
+        # The script kills the engine itself where it can. Then a check that fails for any other
+        # reason, or is killed, restarts nothing.
+        "failureThreshold": _NEVER if can_kill else 3,
+        "terminationGracePeriodSeconds": 1,
+    }
+
+
+def _has_our_startup_probe(model: Model, worker: Worker) -> bool:
+    """The kubelet then runs the check only once the engine has answered on its port."""
+    patch = containers.engine_patch(model, worker).get("startupProbe", {})
+    return patch is not None and patch.keys().isdisjoint(PROBE_HANDLERS)
+
+
+def _busy_seconds(model: Model, worker: Worker) -> int:
+    resources = containers.engine_resources(model, worker)
+    limits = resources.get("limits", {})
+    has_limit = any("/" in name and parse_quantity(size) for name, size in limits.items())
+    has_device = has_limit or resources.get("claims")
+    return _hang_seconds(model, worker) * (
+        _PATIENCE_WITH_DEVICE if has_device else _PATIENCE_ON_CPU
+    )
