@@ -357,8 +357,7 @@ spec:
                             maxLength: 253
                       rolePolicy:
                         type: object
-                        description: The constraint on the pods of a role replica, with the fields of
-                          groupPolicy.
+                        description: The constraint on the pods of a role replica, in the same form.
                         properties:
                           mode:
                             type: string

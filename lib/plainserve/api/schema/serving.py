@@ -162,9 +162,7 @@ _TEMPLATE = ruled(
         networkTopology=record(
             "Volcano's network topology constraints. Refused with another scheduler.",
             groupPolicy=_topology("The constraint on the pods of a group."),
-            rolePolicy=_topology(
-                "The constraint on the pods of a role replica, with the fields of groupPolicy."
-            ),
+            rolePolicy=_topology("The constraint on the pods of a role replica, in the same form."),
         ),
     ),
     rule("!has(oldSelf.gangPolicy) || has(self.gangPolicy)", "gangPolicy is required once set"),
