@@ -12,7 +12,7 @@ demo: .venv/.demo
 
 # It needs root and Debian.
 demo-real: .venv/.real
-	@real_cluster/run $(BIN)/python -m real_cluster.demo
+	@localcluster/real_cluster/run $(BIN)/python -m real_cluster.demo
 
 # The tests mostly wait, so three at a time suit even two cores.
 test: .venv/.dev
@@ -47,7 +47,7 @@ bench: .venv/.demo
 
 # It needs root and Debian.
 bench-real: .venv/.real
-	real_cluster/run $(BIN)/python -m benchmarks.first_answer
+	localcluster/real_cluster/run $(BIN)/python -m benchmarks.first_answer
 
 # Opt-in: real llama.cpp is saturated for ten minutes and idle for ten, and must not be restarted.
 check-hangs: .venv/.dev

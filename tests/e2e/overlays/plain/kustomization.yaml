@@ -2,7 +2,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  - ../../../../real_cluster/deploy
+  - ../../../../localcluster/real_cluster/deploy
 patches:
   - patch: |
       apiVersion: apps/v1

@@ -72,7 +72,7 @@ def _play(console: Console, hub: Hub) -> None:
     images.load_plainserve()
     kubectl("apply", "-k", REPO / "deploy/crds")
     kubectl("wait", "--for=condition=Established", "crd", "--all")
-    kubectl("apply", "-k", REPO / "real_cluster/deploy")
+    kubectl("apply", "-k", REPO / "localcluster/real_cluster/deploy")
     kubectl("rollout", "status", "deployment", "-n", "plainserve-system", f"--timeout={_PATIENCE}s")
     hub.publish(_REPOSITORY, model_folder("gguf"))
     console.print("The cluster is cut off from the internet, so a local hub has the model.")

@@ -2,6 +2,6 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  - ../../deploy
+  - ../../../deploy
 images:
   - {name: plainserve, newName: localhost/plainserve, newTag: e2e}

@@ -9,7 +9,7 @@ from pathlib import Path
 from plainserve.api.meta import Json
 from plainserve_localcluster.processes import LocalClusterError
 
-REPO = Path(__file__).resolve().parents[1]
+REPO = Path(__file__).resolve().parents[2]
 # The node's address in the cluster's own network namespace, at which pods reach this process.
 NODE_IP = "10.99.0.1"
 QUESTION = "What is the capital of France?"
