@@ -47,14 +47,20 @@ def error(given, *flags):
 
 
 def write_gguf(path, size=0, architecture="llama", words=1000, **keys):
-    """SmolLM2's header, followed by a hole up to `size`. `__` in a key stands for a dot."""
+    """SmolLM2's header, followed by a hole up to `size`.
+
+    `__` in a key stands for a dot, and a pair is a value with its GGUF type.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     writer = gguf.GGUFWriter(path, architecture)
     usual = {"block_count": 30, "context_length": 8192, "embedding_length": 576}
     usual |= {"attention__head_count": 9, "attention__head_count_kv": 3}
     for key, value in (usual | keys).items():
-        add = writer.add_array if isinstance(value, list) else writer.add_uint32
-        add(f"{architecture}.{key.replace('__', '.')}", value)
+        name = f"{architecture}.{key.replace('__', '.')}"
+        if isinstance(value, tuple):
+            writer.add_key_value(name, *value)
+        else:
+            (writer.add_array if isinstance(value, list) else writer.add_uint32)(name, value)
     writer.add_token_list([f"word number {n}" for n in range(words)])
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -7,7 +7,7 @@ An engine's folder holds:
 - `launch.py`, with those subclasses of `engine.Engine`: its command, its checks and its metrics.
 - `log.py`, with `PROFILE`, a `log_profile.Profile`. Without it, only the general rules for logs
   apply, and the catalogue's `hint_for` cannot name the engine.
-- `memory.py`, with `ESTIMATOR`, a `memory.Estimator`. Without it, `fit` answers Unknown.
+- `memory.py`, with `ESTIMATOR`, a `estimator.Estimator`. Without it, `fit` answers Unknown.
 
 The last two are imported on first use, so that a program loads only what it needs.
 """
@@ -15,9 +15,13 @@ The last two are imported on first use, so that a program loads only what it nee
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from plainserve.engines.engine import Engine
 from plainserve.engines.log_profile import Profile
+
+if TYPE_CHECKING:
+    from plainserve.engines.estimator import Estimator
 
 # The commonest comes first. The CRD lists the backend types in this order.
 FOLDERS = ("vllm", "sglang", "llamacpp")
@@ -34,6 +38,13 @@ ENGINES: dict[str, Engine] = {
 
 def log_profiles() -> list[Profile]:
     return [log.PROFILE for package in _PACKAGES if (log := _optional_module(package, "log"))]
+
+
+def estimator_for(backend_type: str) -> "Estimator | None":
+    """None if the type is unknown, or its engine has no memory formulas."""
+    package = next((each for each in _PACKAGES if backend_type in each.BACKENDS), None)
+    memory = _optional_module(package, "memory") if package else None
+    return memory.ESTIMATOR if memory else None
 
 
 def _optional_module(package: ModuleType, name: str) -> ModuleType | None:

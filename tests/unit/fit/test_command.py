@@ -178,6 +178,31 @@ def test_the_header_wins_over_the_configs_dtype(folder):
     assert "model.safetensors is damaged" in error(model(), *GPU, "--model-dir", folder)
 
 
+def tensor(start, end, count=2):
+    return {"dtype": "F16", "shape": [count], "data_offsets": [start, end]}
+
+
+@pytest.mark.parametrize(
+    ("header", "problem"),
+    [
+        ("<html>", "its header is not valid"),
+        ("[" * 100_000, "its header is not valid"),
+        ([], "its header is not valid: Expected `object`"),
+        ({"a": {"dtype": "F16"}}, "its header is not valid: Object missing required field `shape`"),
+        ({"a": tensor(0, 8, count=-4)}, "its header is not valid: Expected `int` >= 0"),
+        ({"a": tensor(0, 4), "b": tensor(0, 4)}, "its tensors overlap, or leave a gap"),
+        ({"a": tensor(0, 8)}, "a tensor's shape does not match its size"),
+        ({"a": tensor(0, 4), "__metadata__": {}}, "its header lists 4 bytes, but 8 follow"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_damaged_safetensors_header(folder, header, problem):
+    (folder / INDEX).unlink()
+    text = (header if isinstance(header, str) else json.dumps(header)).encode()
+    (folder / "model.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + bytes(8))
+    assert f"model.safetensors is damaged: {problem}" in error(model(), *GPU, "--model-dir", folder)
+
+
 @pytest.mark.parametrize("quirk", ["none", "lists_sizes", "honours_ranges"])
 def test_the_hub_gives_what_the_folder_does_and_no_code_is_fetched(hub, folder, quirk):
     (folder / INDEX).unlink()

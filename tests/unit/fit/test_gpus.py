@@ -2,8 +2,7 @@
 
 import pytest
 
-from plainserve_cli.commands.fit.gpus import table
-from plainserve_cli.commands.fit.gpus.labels import gpus_for
+from plainserve.sizing.gpus import GPUS, find, from_flags, gpus_for
 
 GIB = 2**30
 H100 = {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3", "nvidia.com/gpu.memory": "81559"}
@@ -32,17 +31,17 @@ AWS_T4 = {
     ],
 )
 def test_spellings(name, spellings):
-    assert {getattr(table.find(spelling), "name", None) for spelling in spellings} == {name}
+    assert {getattr(find(spelling), "name", None) for spelling in spellings} == {name}
 
 
 def test_each_row_is_found_by_its_own_name():
-    assert [table.find(gpu.name) for gpu in table.GPUS] == list(table.GPUS)
+    assert [find(gpu.name) for gpu in GPUS] == list(GPUS)
 
 
 @pytest.mark.parametrize("size", ["24", "24Gi", "24 GB", "24.0gib", "24576Mi"])
 def test_gpu_memory(size):
-    assert table.from_flags("", size).memory == 24 * GIB
-    assert table.from_flags("t4", size).capability == 7.5
+    assert from_flags("", size).memory == 24 * GIB
+    assert from_flags("t4", size).capability == 7.5
 
 
 def names(nodes, pod=None, resource="nvidia.com/gpu"):

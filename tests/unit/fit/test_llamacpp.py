@@ -3,8 +3,6 @@
 import gguf
 import pytest
 
-from plainserve_cli.commands.fit.sources.files import Folder
-from plainserve_cli.commands.fit.sources.gguf_header import read_keys
 from tests.support.fitting import answer, error, model, write_gguf
 
 MIB, GIB = 2**20, 2**30
@@ -19,11 +17,21 @@ def folder(tmp_path):
     return write_gguf(tmp_path / "model.gguf", 1000 * MIB)
 
 
-def test_the_header_reads_as_the_formats_own_reader_has_it(tmp_path):
-    write_gguf(tmp_path / "m.gguf", 100_000, attention__sliding_window_pattern=[True, False])
-    fields = gguf.GGUFReader(tmp_path / "m.gguf").fields
-    theirs = {key: f.contents() for key, f in fields.items() if key.startswith(("llama", "gene"))}
-    assert read_keys(Folder(tmp_path), "m.gguf") == theirs | {"llama.vocab_size": 1000}
+@pytest.mark.parametrize("kind", gguf.GGUFReader.gguf_scalar_to_np)
+def test_each_type_of_number_reads_as_the_formats_own_writer_wrote_it(tmp_path, kind):
+    is_bool = kind is gguf.GGUFValueType.BOOL
+    keys = {"attention__causal": (True, kind)} if is_bool else {"block_count": (100, kind)}
+    write_gguf(tmp_path / "m.gguf", **keys)
+    found = answer(llama(memory="4Gi"), "--model-dir", tmp_path)
+    assert found["memory"]["kvCacheBytes"] == (30 if is_bool else 100) * 8192 * 768
+
+
+def test_the_header_gives_the_sliding_layers_and_the_size_of_the_vocabulary(tmp_path):
+    sliding = {"attention__sliding_window": 512, "attention__sliding_window_pattern": [True, False]}
+    write_gguf(tmp_path / "m.gguf", words=1234, **sliding)
+    memory = answer(llama(memory="1Gi"), "--model-dir", tmp_path)["memory"]
+    assert memory["kvCacheBytes"] == (29 * 8192 + 4 * 512 + 512) * 768
+    assert memory["overheadBytes"] == 100 * MIB + 512 * 4 * (1234 + 3 * 576)
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,12 @@ from dataclasses import asdict
 
 import pytest
 
-from plainserve_cli.commands.fit.estimate.calibration import CALIBRATED, Calibration
-from plainserve_cli.commands.fit.estimate.deployment import Deployment
-from plainserve_cli.commands.fit.estimate.engines import vllm
-from plainserve_cli.commands.fit.estimate.result import Verdict
-from plainserve_cli.commands.fit.gpus.table import find
-from plainserve_cli.commands.fit.model.checkpoint import Checkpoint
-from plainserve_cli.commands.fit.model.config_json import shape_of
+from plainserve.engines.estimator import WorkerSettings
+from plainserve.engines.vllm.memory import VLLMEstimator
+from plainserve.sizing.config_json import shape_of
+from plainserve.sizing.estimate import CALIBRATED, Calibration, Verdict
+from plainserve.sizing.gpus import find
+from plainserve.sizing.model import Checkpoint
 from tests.support.model_configs import GIB, MODELS
 from tests.support.upstream import upstream
 
@@ -45,9 +44,9 @@ def estimate(run, constants=CALIBRATED):
         "kv-cache-dtype": run["kv_cache_dtype"],
         "gpu-memory-utilization": run["gpu_memory_utilization"],
     }
-    deployment = Deployment("vLLM", "vllm/vllm-openai:v0.19.0", flags)
+    settings = WorkerSettings("vllm/vllm-openai:v0.19.0", flags)
     checkpoint = Checkpoint(config, int(gibibytes * GIB))
-    return vllm.estimate(checkpoint, deployment, find("H100-80GB"), constants)
+    return VLLMEstimator(constants).assess(checkpoint, settings, find("H100-80GB"))
 
 
 def calibrate(runs):
@@ -115,7 +114,7 @@ def test_no_verdict_is_wrong_at_the_edge_of_a_measured_cache(healthy):
             tokens = int(run["kv_cache_tokens"])
             below, above = (estimate(run | {"max_model_len": n}) for n in (tokens, tokens + 16))
             assert not any("KV cache" in reason for reason in below.refusals), run["log_file"]
-            assert any("KV cache" in reason for reason in above.refusals + above.doubts)
+            assert any("KV cache" in reason for reason in above.refusals + above.warnings)
 
 
 def test_the_runs_that_were_refused_are_refused_for_the_same_reason(runs, healthy):

@@ -11,6 +11,7 @@ from plainserve_cli import terminal
 _DOES_NOT_FIT = 1
 _CANNOT_TELL = 2
 _MODELS_HELP = "Files with ModelBoosters, - for standard input, or hf://org/model."
+_GPU_HELP = "The kind of GPU, such as H100-80GB. By default, those of the cluster's nodes."
 
 
 class Output(StrEnum):
@@ -20,9 +21,7 @@ class Output(StrEnum):
 
 def fit(
     models: Annotated[list[str], typer.Argument(metavar="FILE...", help=_MODELS_HELP)],
-    gpu: Annotated[
-        str, typer.Option(help="Such as H100-80GB. By default, the cluster's.", show_default=False)
-    ] = "",
+    gpu: Annotated[str, typer.Option(help=_GPU_HELP, show_default=False)] = "",
     gpu_memory: Annotated[
         str, typer.Option(help="One GPU's usable memory, such as 24Gi.", show_default=False)
     ] = "",
@@ -32,31 +31,33 @@ def fit(
     context: Annotated[
         str, typer.Option(help="The kubeconfig's context, for its nodes.", show_default=False)
     ] = "",
-    output: Annotated[Output, typer.Option("--output", "-o")] = Output.TEXT,
+    output: Annotated[
+        Output, typer.Option("--output", "-o", help="Print text or JSON.")
+    ] = Output.TEXT,
 ) -> None:
     """Say whether a model fits its GPUs, before its weights are downloaded."""
-    from plainserve_cli.commands.fit import display
-    from plainserve_cli.commands.fit.errors import FitError
-    from plainserve_cli.commands.fit.gpus import table
+    # Imported here, so that the other commands start without them.
+    from plainserve.sizing import FitError, gpus
+    from plainserve_cli.commands.fit.report import print_json, print_model
     from plainserve_cli.commands.fit.run import Run
 
     try:
-        run = Run(table.from_flags(gpu, gpu_memory), model_dir, context)
+        run = Run(gpus.from_flags(gpu, gpu_memory), model_dir, context)
     except FitError as error:
         terminal.fail("fit", error, _CANNOT_TELL)
     console, errors = terminal.console(), terminal.console(stderr=True)
     reports, failed = [], False
-    for answer in (answer for argument in models for answer in run.answers(argument)):
-        if isinstance(answer, FitError):
+    for result in (result for argument in models for result in run.reports(argument)):
+        if isinstance(result, FitError):
             failed = True
-            errors.print(f"plainserve fit: {terminal.safe(str(answer))}", soft_wrap=True)
+            errors.print(f"plainserve fit: {terminal.safe(str(result))}", soft_wrap=True)
             continue
-        reports.append(answer)
+        reports.append(result)
         if output is Output.TEXT:
             console.line(len(reports) > 1)
-            display.print_model(console, answer)
+            print_model(console, result)
     if output is Output.JSON and (reports or not failed):
-        display.print_json(reports)
+        print_json(reports)
     if failed:
         raise typer.Exit(_CANNOT_TELL)
     if not reports:

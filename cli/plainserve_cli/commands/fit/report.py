@@ -1,19 +1,42 @@
-"""What `fit` has to say. These records are also its JSON output."""
+"""What `fit` reports, and how it prints that.
 
+The records are also its JSON output. The text for a terminal reads the same without colour.
+"""
+
+import itertools
 import math
 from collections.abc import Iterator
+from fractions import Fraction
 
 import msgspec
+import yaml
+from rich.console import Console
+from rich.text import Text
 
 from plainserve.api.meta import Json
-from plainserve_cli.commands.fit import suggestion
-from plainserve_cli.commands.fit.estimate.changes import Change
-from plainserve_cli.commands.fit.estimate.deployment import Deployment
-from plainserve_cli.commands.fit.estimate.result import Estimate, Verdict
-from plainserve_cli.commands.fit.estimate.split import copies_of
-from plainserve_cli.commands.fit.gpus.table import Gpu
-from plainserve_cli.commands.fit.questions import Question
+from plainserve.api.quantity import format_quantity
+from plainserve.engines.estimator import Change
+from plainserve.sizing import format_bytes
+from plainserve.sizing.estimate import Estimate, Verdict
+from plainserve.sizing.gpus import Gpu
+from plainserve_cli.commands.fit.workers import ManifestWorker
 from plainserve_cli.terminal import safe
+
+_COLOURS = {
+    Verdict.FITS: "green",
+    Verdict.TIGHT: "yellow",
+    Verdict.DOES_NOT_FIT: "red",
+    Verdict.UNKNOWN: "magenta",
+}
+_INDENT = "  "
+_WIDEST_BAR = 60
+# The name, the sign, the sign in ASCII, and the colour.
+_PARTS = (
+    ("weights", "█", "#", "blue"),
+    ("overhead", "▒", "+", "yellow"),
+    ("KV cache", "▓", "=", "green"),
+    ("unused", "·", ".", "dim"),
+)
 
 
 class MemoryReport(msgspec.Struct, frozen=True, rename="camel"):
@@ -55,15 +78,15 @@ class ModelReport(msgspec.Struct, frozen=True, rename="camel"):
 
 
 def report_on(
-    question: Question, gpu: Gpu | None, estimate: Estimate, changes: list[Change]
+    worker: ManifestWorker, gpu: Gpu | None, estimate: Estimate, changes: list[Change]
 ) -> ModelReport:
     memory = estimate.memory
     sizes = (memory.total, memory.weights, memory.overhead, memory.cache) if memory else ()
     return ModelReport(
-        name=question.name,
-        role=question.role,
-        model=safe(question.model_uri),
-        engine=question.deployment.engine,
+        name=worker.name,
+        role=worker.role,
+        model=safe(worker.model_uri),
+        engine=worker.engine.title,
         gpu=safe(gpu.name) if gpu else "",
         gpus=estimate.gpus,
         verdict=estimate.verdict,
@@ -73,22 +96,109 @@ def report_on(
         full_requests=math.floor(memory.requests * 100) / 100 if memory else None,
         memory=MemoryReport(*map(round, sizes)) if memory else None,
         changes=[
-            ChangeReport(
-                change.title, question.worker_path, suggestion.worker_fields(change, question, gpu)
-            )
+            ChangeReport(change.title, worker.path, worker_fields(change, worker, gpu))
             for change in changes
         ],
-        notes=list(map(safe, _notes(question.deployment, estimate))),
+        notes=list(map(safe, _notes(worker, estimate))),
     )
 
 
-def _notes(deployment: Deployment, estimate: Estimate) -> Iterator[str]:
+def worker_fields(change: Change, worker: ManifestWorker, gpu: Gpu | None) -> Json:
+    """The fields of the worker that the change sets anew."""
+    settings, limits = worker.settings, dict[str, object]()
+    if gpu and change.gpus and change.gpus != settings.gpus:
+        limits[settings.gpu_resource or gpu.resource] = change.gpus
+    # Kubernetes wants a request for GPUs to equal their limit.
+    requests = {name: count for name, count in limits.items() if name in worker.requests}
+    if change.memory_limit:
+        limits["memory"] = format_quantity(Fraction(change.memory_limit))
+    config = {k: v for k, v in change.config.items() if v != settings.config.get(k)}
+    resources = without_empty(limits=limits, requests=requests)
+    return without_empty(pods=change.pods, resources=resources, config=config)
+
+
+def without_empty(**fields: object) -> Json:
+    return {name: value for name, value in fields.items() if value}
+
+
+def _notes(worker: ManifestWorker, estimate: Estimate) -> Iterator[str]:
+    settings = worker.settings
     yield from estimate.notes
     if estimate.refusals and estimate.memory:  # the changes leave these open too
-        yield from estimate.gaps
-    if deployment.claims_gpus:
+        yield from estimate.unknowns
+    if settings.claims_gpus:
         yield f"Its resource claims are taken to give {max(estimate.gpus, 1)} of this GPU."
-    elif estimate.memory and estimate.gpus:
-        used, held = estimate.gpus * copies_of(deployment), deployment.gpus * deployment.pods
+    elif worker.estimator and estimate.memory and estimate.gpus:
+        used = estimate.gpus * worker.estimator.copies(settings)
+        held = settings.gpus * settings.pods
         if used < held:
             yield f"The worker has {held} GPUs, and its flags put the model on only {used}."
+
+
+def print_json(models: list[ModelReport]) -> None:
+    print(msgspec.json.format(msgspec.json.encode({"models": models})).decode(), flush=True)
+
+
+def print_model(console: Console, model: ModelReport) -> None:
+    role = f" ({model.role})" if model.role else ""
+    count = f"{model.gpus} x " if model.gpus else ""
+    device = f" on {count}{model.gpu}" if model.gpu else " on the CPU" if model.memory else ""
+    verdict = Text(model.verdict, f"bold {_COLOURS[model.verdict]}")
+    heading = Text.assemble((model.name, "bold"), f"{role}, {model.engine}{device}: ", verdict)
+    console.print(heading, soft_wrap=True)
+    if model.memory:
+        _print_memory(console, model.memory, "each GPU" if model.gpu else "the pod's memory")
+    if model.kv_cache_tokens:
+        requests = f"{math.floor((model.full_requests or 0) * 10) / 10:,} requests"
+        holds = f"{model.kv_cache_tokens:,} tokens: {requests} of {model.context_tokens:,} at once"
+        _print_sentence(console, f"The cache holds {holds}.")
+    for reason in model.reasons:
+        _print_sentence(console, reason, _COLOURS[model.verdict])
+    for note in model.notes:
+        _print_sentence(console, f"Note: {note}", "dim")
+    for number, change in enumerate(model.changes):
+        lead = "Or with" if number else "It would fit with"
+        console.print(f"\n{lead} {change.title}, in {change.path}:", soft_wrap=True)
+        _print_lines(console, _yaml_lines(change.fields), _INDENT)
+    if model.manifest:
+        console.print(f"\nA manifest{', with the first of these' if model.changes else ''}:\n")
+        _print_lines(console, _yaml_lines(model.manifest), "")
+
+
+def _print_memory(console: Console, memory: MemoryReport, where: str) -> None:
+    used = [memory.weights_bytes, memory.overhead_bytes, memory.kv_cache_bytes]
+    sizes = [*used, max(memory.total_bytes - sum(used), 0)]
+    width = max(min(console.width - 2 * len(_INDENT), _WIDEST_BAR), len(sizes))
+    ends = [round(end / max(sum(sizes), 1) * width) for end in itertools.accumulate([0, *sizes])]
+    bar, legend = Text(_INDENT), []
+    for (name, sign, plain, colour), size, (start, end) in zip(
+        _PARTS, sizes, itertools.pairwise(ends), strict=True
+    ):
+        sign = plain if console.options.ascii_only else sign
+        bar.append(sign * (end - start), colour)
+        if size:
+            legend.append(
+                Text.assemble(_INDENT, (sign, colour), f" {name:<9}{format_bytes(size):>11}")
+            )
+    if memory.total_bytes:
+        over = sum(used) - memory.total_bytes
+        excess = f", {format_bytes(over)} too much" if over > 0 else ""
+        legend.append(
+            Text(f"{_INDENT}  {'of':<9}{format_bytes(memory.total_bytes):>11} in {where}{excess}")
+        )
+    for line in (bar, *legend):
+        console.print(line, soft_wrap=True)
+
+
+def _print_sentence(console: Console, sentence: str, style: str = "") -> None:
+    # Left for the terminal to wrap, so that it can be searched for in a log.
+    console.print(Text(_INDENT + sentence, style), soft_wrap=True)
+
+
+def _print_lines(console: Console, lines: list[str], indent: str) -> None:
+    for line in lines:
+        console.print(Text(indent + line, "cyan"), soft_wrap=True)
+
+
+def _yaml_lines(fields: Json) -> list[str]:
+    return yaml.safe_dump(fields, sort_keys=False).splitlines()

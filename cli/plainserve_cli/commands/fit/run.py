@@ -1,25 +1,29 @@
 """Runs `fit`: reads manifests, models and nodes, and has each worker estimated on each GPU."""
 
 import contextlib
-from collections.abc import Iterator
+import glob
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
+from plainserve.api import kinds
 from plainserve.api.meta import Json
+from plainserve.engines import ENGINES, estimator_for
+from plainserve.engines.changes import changes_for, memory_limit_for
+from plainserve.engines.estimator import Estimator
+from plainserve.sizing import FitError, NotCoveredError
+from plainserve.sizing.estimate import Estimate
+from plainserve.sizing.gpus import Gpu, Labels, gpus_for, share_of
 from plainserve.validation.violation import InvalidSpecError
-from plainserve_cli.commands.fit import suggestion
-from plainserve_cli.commands.fit.errors import FitError, NotCoveredError
-from plainserve_cli.commands.fit.estimate.assess import assess, needs_gpu
-from plainserve_cli.commands.fit.estimate.changes import changes_for, memory_limit_for
-from plainserve_cli.commands.fit.estimate.result import Estimate
-from plainserve_cli.commands.fit.gpus import labels
-from plainserve_cli.commands.fit.gpus.table import Gpu
-from plainserve_cli.commands.fit.questions import Question, questions_in
-from plainserve_cli.commands.fit.report import ModelReport, report_on
-from plainserve_cli.commands.fit.sources import manifests
-from plainserve_cli.commands.fit.sources.models import HUB, Models
+from plainserve_cli.commands.fit.checkpoints import HUB, CheckpointReader
+from plainserve_cli.commands.fit.report import ModelReport, report_on, without_empty, worker_fields
+from plainserve_cli.commands.fit.workers import ManifestWorker, read_workers, workers_in
+
+_USUAL_QUANTISATION = "q4_k_m"
+_LONGEST_NAME = 40
 
 
 class Run:
@@ -27,68 +31,73 @@ class Run:
 
     def __init__(self, gpu: Gpu | None, folder: Path | None, context: str) -> None:
         self._gpu, self._context = gpu, context
-        self._models = Models(folder)
-        self._nodes: list[labels.Labels] | FitError | None = None
+        self._checkpoints = CheckpointReader(folder)
+        self._nodes: list[Labels] | FitError | None = None
 
-    def answers(self, argument: str) -> Iterator[ModelReport | FitError]:
+    def reports(self, argument: str) -> Iterator[ModelReport | FitError]:
         if argument.startswith(HUB):
             try:
                 yield from self._suggest(argument)
             except FitError as error:
                 yield error
             return
-        for question in manifests.read_questions(argument):
-            if isinstance(question, FitError):
-                yield question
+        for worker in read_workers(argument):
+            if isinstance(worker, FitError):
+                yield worker
                 continue
             try:
-                yield from self._answer(question)
+                yield from self._reports_on(worker)
             except FitError as error:
-                yield FitError(f"{question.place}: {question.name}: {error}")
+                yield FitError(f"{worker.place}: {worker.name}: {error}")
 
-    def _answer(self, question: Question) -> Iterator[ModelReport]:
-        deployment = question.deployment
-        if not needs_gpu(deployment):
-            yield self._report(question, None)
-            return
-        for gpu in self._gpus(question.pod_spec, deployment.gpu_resource):
-            yield self._report(question, gpu)
+    def _reports_on(self, worker: ManifestWorker) -> Iterator[ModelReport]:
+        estimator, settings = worker.estimator, worker.settings
+        if estimator is None:
+            unknown = f"There are no memory formulas for {worker.engine.title}."
+            yield report_on(worker, None, Estimate(unknowns=[unknown]), [])
+        elif not estimator.needs_gpu(settings):
+            yield self._report(worker, estimator, None)
+        else:
+            for gpu in self._gpus(worker.pod_spec, settings.gpu_resource):
+                yield self._report(worker, estimator, gpu)
 
     def _suggest(self, uri: str) -> Iterator[ModelReport]:
-        gguf_files = self._models.gguf_only(uri)
+        """Writes a manifest for a model that has none, and reports on that."""
+        gguf_files = self._checkpoints.gguf_only(uri)
         gpus: list[Gpu | None] = [None]
-        # llama.cpp can do without a GPU.
+        # A GGUF model can be served without a GPU.
         with contextlib.suppress(*([FitError] if gguf_files else [])):
             gpus = [*self._gpus({}, "")]
         for gpu in gpus:
-            manifest = suggestion.first_manifest(uri, gguf_files, gpu)
-            question = _only_question(manifest, uri)
+            manifest, estimator = _first_manifest(uri, gguf_files, gpu)
+            worker = _only_worker(manifest, uri)
             if gpu is None:
-                change = memory_limit_for(self._models.read(question), question.deployment)
-                fields = suggestion.worker_fields(change, question, None)
-                manifest = suggestion.with_worker_fields(manifest, fields)
-                question = replace(question, deployment=change.applied_to(question.deployment))
-            report = self._report(question, gpu)
+                checkpoint = self._checkpoints.read(worker, gguf=estimator.reads_gguf)
+                change = memory_limit_for(estimator, checkpoint, worker.settings)
+                fields = worker_fields(change, worker, None)
+                manifest = _with_worker_fields(manifest, fields)
+                worker = replace(worker, settings=change.applied_to(worker.settings))
+            report = self._report(worker, estimator, gpu)
             if report.changes:
-                manifest = suggestion.with_worker_fields(manifest, report.changes[0].fields)
-            hopeless = report.verdict.fails and not report.changes
-            yield msgspec.structs.replace(report, manifest=None if hopeless else manifest)
+                manifest = _with_worker_fields(manifest, report.changes[0].fields)
+            never_fits = report.verdict.fails and not report.changes
+            yield msgspec.structs.replace(report, manifest=None if never_fits else manifest)
 
-    def _report(self, question: Question, gpu: Gpu | None) -> ModelReport:
+    def _report(self, worker: ManifestWorker, estimator: Estimator, gpu: Gpu | None) -> ModelReport:
         try:
-            checkpoint = self._models.read(question)
+            checkpoint = self._checkpoints.read(worker, gguf=estimator.reads_gguf)
         except NotCoveredError as reason:
-            return report_on(question, gpu, Estimate(gaps=[str(reason)]), [])
-        estimate = assess(checkpoint, question.deployment, gpu)
-        return report_on(question, gpu, estimate, changes_for(checkpoint, question.deployment, gpu))
+            return report_on(worker, gpu, Estimate(unknowns=[str(reason)]), [])
+        estimate = estimator.assess(checkpoint, worker.settings, gpu)
+        changes = changes_for(estimator, checkpoint, worker.settings, gpu)
+        return report_on(worker, gpu, estimate, changes)
 
     def _gpus(self, pod_spec: Json, resource: str) -> list[Gpu]:
         if self._gpu:
-            return [labels.share_of(self._gpu, resource)]
+            return [share_of(self._gpu, resource)]
         if self._nodes is None:
-            from plainserve_cli.commands.fit.sources.nodes import (
-                node_labels,  # its client is slow to load
-            )
+            # The Kubernetes client is slow to load.
+            from plainserve_cli.commands.fit.nodes import node_labels
 
             try:
                 self._nodes = node_labels(self._context)
@@ -96,15 +105,45 @@ class Run:
                 self._nodes = error
         if isinstance(self._nodes, FitError):
             raise self._nodes
-        if not (gpus := labels.gpus_for(pod_spec, resource, self._nodes)):
+        if not (gpus := gpus_for(pod_spec, resource, self._nodes)):
             raise FitError(
                 "pass --gpu or --gpu-memory, since no node that it may run on has a known GPU label"
             )
         return gpus
 
 
-def _only_question(manifest: Json, uri: str) -> Question:
+def _only_worker(manifest: Json, uri: str) -> ManifestWorker:
     try:
-        return questions_in(manifest, uri)[0]
+        return workers_in(manifest, uri)[0]
     except InvalidSpecError as error:
         raise FitError(f"{uri}: {error.violations[0].problem}") from error
+
+
+def _first_manifest(uri: str, gguf_files: Sequence[str], gpu: Gpu | None) -> tuple[Json, Estimator]:
+    """On one GPU, with the first engine that reads the model's format and suggests an image."""
+    backend_type, estimator, settings = next(
+        (name, estimator, settings)
+        for name in ENGINES
+        if (estimator := estimator_for(name))
+        and estimator.reads_gguf == bool(gguf_files)
+        and (settings := estimator.suggested_settings(gpu))
+    )
+    backend: Json = {"type": backend_type, "modelURI": uri}
+    if gguf_files:
+        usual = (file for file in gguf_files if _USUAL_QUANTISATION in file.lower())
+        backend["modelFiles"] = [glob.escape(next(usual, gguf_files[0]))]
+    resources = {"limits": {gpu.resource: 1}} if gpu else {}
+    worker = without_empty(image=settings.image, resources=resources, config=settings.config)
+    spec = {"backend": backend | {"workers": [worker]}}
+    return kinds.MODEL_BOOSTER.manifest({"name": _name_for(uri)}, spec=spec), estimator
+
+
+def _with_worker_fields(manifest: Json, fields: Json) -> Json:
+    """For a manifest from `_first_manifest`, whose worker has nothing that must be merged."""
+    backend = manifest["spec"]["backend"]
+    return manifest | {"spec": {"backend": backend | {"workers": [backend["workers"][0] | fields]}}}
+
+
+def _name_for(uri: str) -> str:
+    name = re.sub("[^a-z0-9]+", "-", uri.rstrip("/").rpartition("/")[2].lower()).strip("-")
+    return (name if name[:1].isalpha() else f"model-{name}")[:_LONGEST_NAME].rstrip("-")

@@ -3,9 +3,8 @@
 import re
 
 from plainserve.api.meta import Json
-from plainserve_cli.commands.fit.errors import NotCoveredError
-from plainserve_cli.commands.fit.model.fields import MOST_LAYERS, Fields
-from plainserve_cli.commands.fit.model.shape import Positions, Shape, all_but_every
+from plainserve.sizing import NotCoveredError
+from plainserve.sizing.model import MOST_LAYERS, ContextLength, Fields, Shape, all_but_every
 
 _UNCOVERED = re.compile(
     r"(ssm|wkv|shortconv|kda|attention\.indexer)\..*|decoder_block_count"
@@ -47,7 +46,7 @@ def shape_of(header: Json) -> Shape:
         if isinstance(own.get("feed_forward_length"), list)
         else keys.count("feed_forward_length", default=4 * hidden),
         vocabulary=keys.count("vocab_size", default=0),
-        positions=Positions(keys.count("context_length")),
+        context_length=ContextLength(keys.count("context_length")),
         window=window,
         sliding=_sliding(keys, architecture, layers) if window else frozenset(),
     )

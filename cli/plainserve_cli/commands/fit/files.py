@@ -1,13 +1,15 @@
-"""A repository's files, through the downloader's client of the hub."""
+"""A model's files, in a folder or on a hub, of which only small parts are ever read."""
 
 import contextlib
 import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Protocol
 
+from plainserve.sizing import FitError
 from plainserve_agent.public import Cause, DownloadError, Hub, Settings
-from plainserve_cli.commands.fit.errors import FitError
 
 _TIMEOUT_SECONDS = 20
 _REQUESTS_AT_ONCE = 8
@@ -15,6 +17,51 @@ _ADVICE = {
     Cause.GATED: "; accept its licence and set HF_TOKEN, or pass --model-dir",
     Cause.ACCESS_DENIED: "; check HF_TOKEN",
 }
+
+
+class Files(Protocol):
+    """The methods raise FitError."""
+
+    def paths(self) -> list[str]: ...
+
+    def sizes(self, paths: Sequence[str]) -> Mapping[str, int]: ...
+
+    def read(self, path: str, offset: int, length: int) -> bytes:
+        """Fewer bytes only at the file's end."""
+
+
+class Folder:
+    """The files of --model-dir."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def paths(self) -> list[str]:
+        with self._errors_translated("it"):
+            next(self._folder.iterdir(), None)
+        found: list[str] = []
+        for parent, folders, names in os.walk(self._folder):
+            here = Path(parent).relative_to(self._folder)
+            # A model's files are at most one folder down, and the user may have named their home.
+            folders[:] = [] if here.parts else [name for name in folders if name[0] != "."]
+            found += (str(here / name) for name in names if (Path(parent) / name).is_file())
+        return sorted(found)
+
+    def sizes(self, paths: Sequence[str]) -> Mapping[str, int]:
+        with self._errors_translated("it"):
+            return {path: (self._folder / path).stat().st_size for path in paths}
+
+    def read(self, path: str, offset: int, length: int) -> bytes:
+        with self._errors_translated(path), (self._folder / path).open("rb") as file:
+            file.seek(offset)
+            return file.read(length)
+
+    @contextlib.contextmanager
+    def _errors_translated(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise FitError(f"{what} cannot be read: {error.strerror}") from error
 
 
 class HubFiles:

@@ -1,4 +1,4 @@
-"""Reads the labels of the cluster's nodes."""
+"""Reads the labels of the cluster's nodes. Only a run that needs them imports this module."""
 
 import asyncio
 import logging
@@ -12,8 +12,8 @@ from plainserve.kube.client import Client
 from plainserve.kube.connection import Connection
 from plainserve.kube.errors import KubeError
 from plainserve.kube.informer import list_all
-from plainserve_cli.commands.fit.errors import FitError
-from plainserve_cli.commands.fit.gpus.labels import Labels
+from plainserve.sizing import FitError
+from plainserve.sizing.gpus import Labels
 
 _NODE = Kind("v1", "Node", "nodes", Object)
 

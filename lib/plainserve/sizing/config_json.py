@@ -1,12 +1,12 @@
-"""Reads a model's shape from its config.json, and judges by the fields whether it is covered."""
+"""Reads a model's shape and dtypes from its config.json, and says whether the formulas cover it."""
 
 import re
+from dataclasses import dataclass
 
 from plainserve.api.meta import Json
+from plainserve.sizing import NotCoveredError
+from plainserve.sizing.model import MOST_LAYERS, ContextLength, Fields, Shape, all_but_every
 from plainserve.validation.violation import quoted
-from plainserve_cli.commands.fit.errors import NotCoveredError
-from plainserve_cli.commands.fit.model.fields import MOST_LAYERS, Fields
-from plainserve_cli.commands.fit.model.shape import Positions, Shape, all_but_every
 
 _TEXT_PARTS = ("text_config", "llm_config", "language_config")
 _UNCOVERED = {
@@ -68,21 +68,12 @@ _CLASS_DEFAULTS: dict[str, Json] = {
     },
     "cohere2": {"sliding_window_pattern": 4, "tie_word_embeddings": True},
 }
-
-
-def text_part(config: Json) -> Fields:
-    """The language model's fields, which a multimodal model nests."""
-    whole = Fields(config, "config.json")
-    outer = whole.part("thinker_config") if "thinker_config" in whole.values else whole
-    text = outer.part(*_TEXT_PARTS) if outer.values.keys() & _TEXT_PARTS else outer
-    kind = text.text("model_type") or whole.text("model_type")
-    defaults = _CLASS_DEFAULTS.get("gemma3_text" if kind == "gemma3" else kind, {})
-    # A whole config that lacks its dimensions is more likely a wrong file than a default model.
-    return text if kind in ("llama", "mistral") and text is whole else text.with_defaults(defaults)
+# vLLM's own list of the models that overflow in float16.
+_NO_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "glm4")
 
 
 def shape_of(config: Json) -> Shape:
-    text = text_part(config)
+    text = _text_part(config)
     _check_covered(config | text.values)
     layers = text.count("num_hidden_layers", "n_layer", "n_layers", "num_layers", most=MOST_LAYERS)
     heads = text.count("num_attention_heads", "n_head", "n_heads")
@@ -102,7 +93,7 @@ def shape_of(config: Json) -> Shape:
         hidden=hidden,
         intermediate=intermediate,
         vocabulary=text.count("vocab_size", "padded_vocab_size"),
-        positions=_positions(text),
+        context_length=_context_length(text),
         latent=rank and rank + rotated,
         window=window,
         sliding=sliding,
@@ -111,8 +102,19 @@ def shape_of(config: Json) -> Shape:
         draft_layers=text.count("num_nextn_predict_layers", default=0),
         tied_embeddings=bool((config | text.values).get("tie_word_embeddings")),
         multimodal=any(config.get(f"{part}_config") for part in ("vision", "audio", "thinker")),
-        speaks=bool(config.get("talker_config")),
+        has_speech_model=bool(config.get("talker_config")),
     )
+
+
+def _text_part(config: Json) -> Fields:
+    """The language model's fields, which a multimodal model nests."""
+    whole = Fields(config, "config.json")
+    outer = whole.part("thinker_config") if "thinker_config" in whole.values else whole
+    text = outer.part(*_TEXT_PARTS) if outer.values.keys() & _TEXT_PARTS else outer
+    kind = text.text("model_type") or whole.text("model_type")
+    defaults = _CLASS_DEFAULTS.get("gemma3_text" if kind == "gemma3" else kind, {})
+    # A whole config that lacks its dimensions is more likely a wrong file than a default model.
+    return text if kind in ("llama", "mistral") and text is whole else text.with_defaults(defaults)
 
 
 def _check_covered(values: Json) -> None:
@@ -154,12 +156,12 @@ def _windows(text: Fields, layers: int) -> tuple[int, frozenset[int]]:
     return window, frozenset(range(text.count("max_window_layers", default=0), layers))
 
 
-def _positions(text: Fields) -> Positions:
+def _context_length(text: Fields) -> ContextLength:
     rope = text.part("rope_scaling", "rope_parameters")
     rope = rope.part("full_attention") if "full_attention" in rope.values else rope
     lengths = filter(None, (text.count(name, default=0) for name in _LENGTHS))
     allowed = text.count("model_max_length", default=0, most=10**40)
-    return Positions(
+    return ContextLength(
         stated=min(lengths, default=0),
         scaling=rope.text("rope_type", "type"),
         factor=rope.factor("factor"),
@@ -169,3 +171,52 @@ def _positions(text: Fields) -> Positions:
         factor_applied="gemma3" in text.text("model_type"),
         allowed=allowed,
     )
+
+
+@dataclass(frozen=True)
+class Dtypes:
+    """A model's dtype and its quantisation."""
+
+    width: int
+    """The bytes of a number that is not quantised."""
+    allows_float16: bool
+    method: str
+    """Of quantisation. Empty if there is none."""
+    group: int
+    """So many weights of a row share a scale, and cannot be parted. 0 if none do."""
+    fp8_on_4_bits: bool
+    """It multiplies 4-bit weights by FP8 activations."""
+    fp8_cache: bool
+
+
+def dtypes_of(config: Json) -> Dtypes:
+    whole, text = Fields(config, "config.json"), _text_part(config)
+    names = ("quantization_config", "compression_config")
+    scheme = whole.part(*names) if whole.part(*names).values else text.part(*names)
+    method = scheme.text("quant_method", "quant_algo").lower() or (
+        "unnamed" if scheme.values else ""
+    )
+    by_name = scheme.part("config_groups")
+    groups = [by_name.part(name) for name in by_name.values]
+    cache = scheme.values.get("kv_cache_scheme")
+    dtype = whole.text("dtype", "torch_dtype") or text.text("dtype", "torch_dtype")
+    return Dtypes(
+        width=4 if dtype.endswith("float32") else 2,
+        allows_float16=whole.text("model_type") not in _NO_FLOAT16,
+        method=method,
+        group=_group(method, scheme),
+        fp8_on_4_bits=any(map(_is_fp8_on_4_bits, groups)),
+        fp8_cache=(isinstance(cache, dict) and cache.get("num_bits") == 8)
+        or scheme.values.get("kv_cache_quant_algo") == "FP8",
+    )
+
+
+def _group(method: str, scheme: Fields) -> int:
+    sizes = {"awq": [scheme.values.get("group_size")], "fp8": scheme.items("weight_block_size")}
+    return next((size for size in sizes.get(method, ()) if isinstance(size, int) and size > 0), 0)
+
+
+def _is_fp8_on_4_bits(group: Fields) -> bool:
+    weights, inputs = group.part("weights").values, group.part("input_activations").values
+    found = weights.get("num_bits"), weights.get("type"), inputs.get("num_bits"), inputs.get("type")
+    return found == (4, "int", 8, "float")

@@ -1,1 +1,0 @@
-"""One file for each engine's use of memory."""

@@ -1,1 +1,0 @@
-"""Pure: kinds of GPU, by their names and by the labels of nodes."""

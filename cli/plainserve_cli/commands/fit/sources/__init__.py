@@ -1,1 +1,0 @@
-"""Reads models, manifests and nodes. This is all the input of `fit`."""
