@@ -6,7 +6,6 @@ import pytest
 import yaml
 
 from plainserve.api import labels
-from plainserve.api.schema import booster as schema
 from plainserve.engines import ENGINES
 from plainserve_booster.conversion.model import Images
 from tests.support.conversion import (
@@ -30,10 +29,6 @@ def engine(backend_type, template="entryTemplate", **fields):
 
 def variables(container):
     return {item["name"]: item.get("value") or item["valueFrom"] for item in container["env"]}
-
-
-def test_the_crd_takes_exactly_the_engines_that_there_are():
-    assert set(ENGINES) == {*schema.SERVER_BACKENDS, "vLLMDisaggregated"}
 
 
 def test_vllm_may_load_for_as_long_as_its_probe_allows():
@@ -110,7 +105,9 @@ def test_llama_cpp_gets_no_sidecar_that_could_not_read_it():
     assert [c["name"] for c in role["entryTemplate"]["spec"]["containers"]] == ["engine"]
 
 
-@pytest.mark.parametrize("backend_type", schema.SERVER_BACKENDS)
+@pytest.mark.parametrize(
+    "backend_type", [name for name, e in ENGINES.items() if not e.disaggregated]
+)
 def test_engines_listen_on_ipv6_where_pods_have_it_first(backend_type):
     (role,) = roles(manifest(backend_type), Images(ipv6=True))
     arguments = role["entryTemplate"]["spec"]["containers"][0]["args"]
@@ -129,7 +126,9 @@ def test_vllms_short_flags_become_long_ones(config, arguments):
     assert arguments in " ".join(engine("vLLM", config=config)["args"])
 
 
-@pytest.mark.parametrize("backend_type", schema.SERVER_BACKENDS)
+@pytest.mark.parametrize(
+    "backend_type", [name for name, e in ENGINES.items() if not e.disaggregated]
+)
 @pytest.mark.parametrize(
     ("written", "received"),
     [

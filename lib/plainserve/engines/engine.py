@@ -45,7 +45,7 @@ class Launch:
     model_files: Sequence[str]
     served_name: str
     variables: Mapping[str, str]
-    """Those of backend.env that have a literal value."""
+    """The variables of backend.env that have a literal value."""
     on_nvidia: bool
     from_repository: bool
     """The model's folder is a copy of a hub's repository, and so holds nothing of other models."""
@@ -69,9 +69,9 @@ class Engine(ABC):
     """An engine sets `name`, `title` and `command`, and whichever defaults do not fit it."""
 
     name: str
-    """In lower case, for the names of containers."""
+    """Its name in lower case, for the names of containers."""
     title: str
-    """For messages."""
+    """Its name in messages."""
     disaggregated: bool = False
     """It has a prefill and a decode worker of one pod each, instead of one server."""
     request_gauges: Sequence[str] = ()
@@ -83,7 +83,7 @@ class Engine(ABC):
     api_key_variable: str = ""
     """Where it reads its API keys without a flag. The drain and the hang check send the first."""
     drains_on_sigterm: bool = False
-    """Then a worker needs no gauges. It stays until its entry pod has stopped."""
+    """It finishes its requests on SIGTERM. Its worker pods stay until the entry pod stops."""
     router_name: str = "vLLM"
     """Kthena's ModelServer knows only vLLM and SGLang. It routes any OpenAI API as the former."""
     has_runtime_sidecar: bool = False
@@ -121,7 +121,7 @@ class Engine(ABC):
         return self.request_gauges
 
     def flags_we_read(self, config: EngineConfig) -> Sequence[str]:
-        """Those whose values shape the pod, its download or its Service, before any pod exists."""
+        """The flags whose values shape the pod, its download or its Service, before it exists."""
         weights = ("revision", "load-format", "config-format")
         return ("port", *self.name_flags, *weights, *(self.device_flags(config) or ()))
 
@@ -140,7 +140,7 @@ class Engine(ABC):
         return Endpoint("https" if config.values.get("ssl-certfile") else "http", config.port)
 
     def served_name(self, config: EngineConfig) -> str:
-        """Empty if the user has set none."""
+        """The name for requests that `config` gives the model. Empty if it gives none."""
         return config.first_text(config.name_in_use(*self.name_flags))
 
     def env(self, worker: Worker) -> list[Json]:

@@ -1,4 +1,4 @@
-"""llama.cpp's server.
+"""How llama.cpp's server is launched.
 
 The tables hold the exceptions in the parser of its build 9222; `make e2e` tests them against it.
 """
@@ -78,7 +78,7 @@ _TEXT = {"alias", "a", "api-key"}
 
 
 class LlamaCpp(Engine):
-    """It serves one GGUF model from one pod."""
+    """llama.cpp serves one GGUF model from one pod."""
 
     name, title = "llamacpp", "llama.cpp"
     request_gauges = ("llamacpp:requests_processing", "llamacpp:requests_deferred")

@@ -1,4 +1,4 @@
-"""SGLang.
+"""How SGLang is launched.
 
 The tables hold the exceptions in the parser of SGLang 1.0.1; `make check-sglang` tests them.
 """
@@ -42,7 +42,7 @@ _TEXT = {"served-model-name", "api-key", "revision"}
 
 
 class SGLang(Engine):
-    """It spans pods with its own launcher."""
+    """SGLang spans pods with its own launcher."""
 
     name, title, router_name = "sglang", "SGLang", "SGLang"
     request_gauges = ("sglang:num_running_reqs", "sglang:num_queue_reqs")

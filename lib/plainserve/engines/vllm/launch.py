@@ -1,13 +1,24 @@
-"""vLLM, alone or as a pair of prefill and decode engines."""
+"""How vLLM is launched, alone or as a pair of prefill and decode engines.
+
+The tables hold the exceptions in the parser of vLLM 0.35.0; `make check-vllm` tests them.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from plainserve.api.meta import Json
 from plainserve.engines import checks, scripts
-from plainserve.engines.config import EngineConfig, as_switch, as_text, escaped, for_kubelet
+from plainserve.engines.config import (
+    EngineConfig,
+    as_switch,
+    as_text,
+    escaped,
+    for_kubelet,
+    with_value,
+)
 from plainserve.engines.engine import LOAD_SECONDS, Engine, Launch, Worker, from_pod, literal
-from plainserve.engines.vllm import flags, kv_transfer
+from plainserve.engines.vllm import kv_transfer
 from plainserve.validation.violation import Violation
 
 _SERVE = ("vllm", "serve")
@@ -15,14 +26,64 @@ _SERVE = ("vllm", "serve")
 _BEFORE_MISTRAL_DETECTION = re.compile(r":v?0\.(?:[0-9]|1[01])\.[0-9][^/]*$")
 _SIZES = ("tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size")
 _LAUNCHER_FLAGS = ("nnodes", "node-rank", "master-addr", "headless")
-
-
-def _uses_ray(config: EngineConfig) -> bool:
-    return config.values.get("distributed-executor-backend") == "ray"
+# vLLM takes these only after one dash.
+_LONG_NAMES = {
+    "O": "optimization-level",
+    "ac": "attention-config",
+    "asc": "api-server-count",
+    "cc": "compilation-config",
+    "dc": "diffusion-config",
+    "dcp": "decode-context-parallel-size",
+    "dp": "data-parallel-size",
+    "dpa": "data-parallel-address",
+    "dpb": "data-parallel-backend",
+    "dpe": "data-parallel-external-lb",
+    "dph": "data-parallel-hybrid-lb",
+    "dpl": "data-parallel-size-local",
+    "dpm": "data-parallel-multi-port-external-lb",
+    "dpn": "data-parallel-rank",
+    "dpp": "data-parallel-rpc-port",
+    "dpr": "data-parallel-start-rank",
+    "ep": "enable-expert-parallel",
+    "n": "nnodes",
+    "pcp": "prefill-context-parallel-size",
+    "pp": "pipeline-parallel-size",
+    "q": "quantization",
+    "r": "node-rank",
+    "sc": "speculative-config",
+    "tp": "tensor-parallel-size",
+}
+# Switches with no negative form, which are off unless given.
+_PLAIN_SWITCHES = {
+    "aggregate-engine-logging",
+    "data-parallel-multi-port-external-lb",
+    "disable-log-requests",
+    "disable-log-stats",
+    "grpc",
+    "headless",
+}
+# vLLM also takes --enable-x for these, and --disable-x for the rest, but --no- only before the
+# name that it declares. That form is the one that older versions know too.
+_DECLARED_AS_DISABLE = {
+    "cascade-attn",
+    "chunked-mm-input",
+    "custom-all-reduce",
+    "fastapi-docs",
+    "frontend-multiprocessing",
+    "hybrid-kv-cache-manager",
+    "nccl-for-dp-synchronization",
+    "sliding-window",
+    "uvicorn-access-log",
+}
+_JSON_LISTS = {"allowed-headers", "allowed-methods", "allowed-origins"}
+_COMMA_LISTS = {"device-ids", "disable-access-log-for-endpoints"}
+_REPEATED = {"middleware"}
+# Their values are names, even where one reads as true or false.
+_TEXT = {"served-model-name", "api-key", "revision", "tokenizer"}
 
 
 class VLLM(Engine):
-    """It spans pods with its own launcher, or with Ray if the config asks for that."""
+    """vLLM spans pods with its own launcher, or with Ray if the config asks for that."""
 
     name, title = "vllm", "vLLM"
     request_gauges = ("vllm:num_requests_running", "vllm:num_requests_waiting")
@@ -38,7 +99,7 @@ class VLLM(Engine):
     api_key_variable = "VLLM_API_KEY"
     has_runtime_sidecar = True
     needs_gguf_plugin = True
-    long_names = flags.LONG_NAMES
+    long_names = _LONG_NAMES
 
     def command(self, launch: Launch) -> Json:
         worker = launch.worker
@@ -52,7 +113,8 @@ class VLLM(Engine):
         if not launch.entry:
             values.pop("api-server-count", None)  # a headless engine refuses it
         path = as_text(values.pop("model", escaped(launch.model_path)))
-        arguments = list(map(for_kubelet, [path, *flags.flags(values)]))
+        flags = (argument for name in sorted(values) for argument in _flag(name, values[name]))
+        arguments = list(map(for_kubelet, [path, *flags]))
         serve = literal(scripts.command("start.sh", *_SERVE))
         if worker.pods == 1:
             return {"command": serve, "args": arguments}
@@ -66,7 +128,7 @@ class VLLM(Engine):
 
     def check(self, worker: Worker) -> Iterator[Violation]:
         values = worker.config.values
-        spread = (name for name in values if name == "model" or flags.is_spread(name, values[name]))
+        spread = (name for name in values if name == "model" or _is_spread(name, values[name]))
         yield from checks.check_arguments(self, worker, spread)
         yield from checks.check_launcher_flags(worker, _LAUNCHER_FLAGS)
         yield from checks.check_hub_flags(self, worker)
@@ -147,3 +209,47 @@ class DisaggregatedVLLM(VLLM):
     def kv_connector(self, worker: Worker) -> str:
         connector = kv_transfer.connector(worker)
         return connector.server_type if connector else ""
+
+
+def _uses_ray(config: EngineConfig) -> bool:
+    return config.values.get("distributed-executor-backend") == "ray"
+
+
+def _is_spread(name: str, value: object) -> bool:
+    """The value is a list whose items become arguments of their own."""
+    special = name in _JSON_LISTS or name in _COMMA_LISTS or name in _REPEATED or "." in name
+    return isinstance(value, list) and not special
+
+
+def _flag(name: str, value: Any) -> Iterator[str]:
+    if "." in name or (name in _TEXT and isinstance(value, bool)):
+        yield from with_value(name, as_text(value))
+        return
+    value = value if name in _TEXT else as_switch(value)
+    if value is True or value == "":
+        yield f"--{name}"
+    elif value is False:
+        yield from _switched_off(name)
+    elif not isinstance(value, list) or name in _JSON_LISTS:
+        yield from with_value(name, as_text(value))
+    elif name in _REPEATED:
+        for item in value:
+            yield from with_value(name, as_text(item))
+    elif value and name in _COMMA_LISTS:
+        yield from with_value(name, ",".join(map(as_text, value)))
+    elif value:
+        yield from (f"--{name}", *map(as_text, value))
+
+
+def _switched_off(name: str) -> Iterator[str]:
+    verb, _, feature = name.partition("-")
+    if name in _PLAIN_SWITCHES:
+        return
+    if verb == "no":
+        yield f"--{feature}"
+    elif verb == "enable" and feature in _DECLARED_AS_DISABLE:
+        yield f"--disable-{feature}"
+    elif verb == "disable" and feature not in _DECLARED_AS_DISABLE:
+        yield f"--enable-{feature}"
+    else:
+        yield f"--no-{name}"

@@ -9,8 +9,7 @@ from plainserve.api.revisions import digest
 from plainserve.api.schema import serving as serving_schema
 from plainserve.validation import scheduling
 from plainserve.validation.structure import with_defaults
-from plainserve_booster.conversion.model import Images, Model
-from plainserve_booster.conversion.naming import fitted
+from plainserve_booster.conversion.model import Images, Model, fitted
 from plainserve_booster.conversion.pods import pod_template
 
 Templates = dict[str, Json]

@@ -1,13 +1,14 @@
-"""What the generated containers have in common, and their names."""
+"""What the generated containers share: names, variables and what a podTemplate sets in them."""
 
 from collections.abc import Sequence
 
 from plainserve.api.meta import Json
-from plainserve.engines.engine import Worker
+from plainserve.engines.engine import Worker, literal
 from plainserve_booster.conversion import overlay
-from plainserve_booster.conversion.model import Model
-from plainserve_booster.conversion.naming import fitted
+from plainserve_booster.conversion.model import Model, fitted
 
+SIDECAR = "runtime"
+SIDECAR_PORT = "8100"
 # A quota on requests refuses a pod unless every container has them. An init container's count only
 # where they exceed the engine's.
 _REQUESTS = {"cpu": "100m", "memory": "128Mi"}
@@ -20,6 +21,7 @@ def downloader_name(model: Model) -> str:
 def engine_name(model: Model, *, entry: bool) -> str:
     if not entry:
         return fitted(model.backend["name"], f"-{model.engine.name}-worker")
+    # Kthena gives prefill and decode engines that name, and pod templates refer to it.
     return "vllm" if model.disaggregated else "engine"
 
 
@@ -28,11 +30,12 @@ def weights_volume_name(model: Model) -> str:
 
 
 def given(**fields: object) -> Json:
+    """The fields that are not empty."""
     return {name: value for name, value in fields.items() if value}
 
 
 def container(model: Model, name: str, image: str, own_env: Sequence[Json] = ()) -> Json:
-    """With the variables of the backend."""
+    """A container that has the backend's variables."""
     theirs = model.backend.get("env", [])
     overridden = {variable["name"] for variable in theirs}
     # Ours come first, so that the user's can refer to them.
@@ -72,3 +75,25 @@ def small_requests(patch: Json) -> Json:
     """A container's `resources`, but for those that the podTemplate gives a limit."""
     limits = (patch.get("resources") or {}).get("limits") or {}
     return {"requests": {name: size for name, size in _REQUESTS.items() if name not in limits}}
+
+
+def runtime_sidecar(model: Model, worker: Worker, image: str, env: Sequence[Json]) -> Json:
+    """Kthena's sidecar, which an entry pod gets when the booster has --runtime-image."""
+    variables, engine = model.variables, model.engine.endpoint(worker.config)
+    port = int(variables.get("RUNTIME_PORT", SIDECAR_PORT))
+    engine_url = variables.get("RUNTIME_URL", f"{engine.scheme}://localhost:{engine.port}")
+    settings = [
+        *("--port", str(port)),
+        *("--engine", model.backend["type"].lower()),
+        *("--engine-base-url", engine_url),
+        *("--engine-metrics-path", variables.get("RUNTIME_METRICS_PATH", "/metrics")),
+    ]
+    sidecar = container(model, SIDECAR, image, env) | {
+        "args": [*literal(settings), "--pod", "$(POD_NAME).$(NAMESPACE)", "--model", model.name],
+        "ports": [{"containerPort": port, "protocol": "TCP"}],
+        "resources": small_requests(patch_for(worker, SIDECAR)),
+    }
+    if not model.disaggregated:
+        health = {"httpGet": {"path": "/health", "port": port}}
+        sidecar["readinessProbe"] = health | {"initialDelaySeconds": 5, "periodSeconds": 10}
+    return sidecar

@@ -11,7 +11,7 @@ from plainserve_booster.conversion import containers
 from plainserve_booster.conversion.model import Images, Model
 from plainserve_booster.conversion.storage import MODELS, REVISION_VARIABLES, revision_of, scheme
 
-# Their names end like the downloader's, so that their failure is a DownloaderFailed too.
+# These three names end like the downloader's, so that their failure is a DownloaderFailed too.
 CACHE_CHECK = "plainserve-check-downloader"
 HAND_OVER = "plainserve-prepare-downloader"
 VERIFIER = "verify-downloader"
@@ -52,10 +52,8 @@ def copies_scripts(model: Model, worker: Worker, images: Images) -> bool:
     # A pod that names a pull secret loses its ServiceAccount's, which its engine may need.
     needs_helper = uses_our_downloader(model, worker, images) or worker.pods > 1
     removes_steps = containers.patched_spec(worker).get("initContainers", ()) is None
-    return (
-        bool(images.helper and (needs_helper or not images.helper_pull_secret))
-        and not removes_steps
-    )
+    can_pull = needs_helper or not images.helper_pull_secret
+    return bool(images.helper) and can_pull and not removes_steps
 
 
 def _copy_step(model: Model, worker: Worker, images: Images) -> Json:
@@ -124,7 +122,7 @@ def _our_steps(
     else:
         step = _with_variables(step, _revision_variables(model))
     if not hands_over:
-        return [step | {"securityContext": _beside(patch, _UNPRIVILEGED)}]
+        return [step | {"securityContext": _security_context(patch, _UNPRIVILEGED)}]
     command = [_DOWNLOAD, f"--hand-over-to={_DOWNLOADER_USER}"]
     as_root = _step(model, worker, HAND_OVER, images.helper, command, arguments)
     # It reaches no source, so it gets none of the backend's credentials.
@@ -133,8 +131,8 @@ def _our_steps(
     if (containers.patched_spec(worker).get("securityContext") or {}).get("runAsGroup") is None:
         as_user["runAsGroup"] = _DOWNLOADER_USER  # with only a user named, it would be root's
     return [
-        as_root | {"securityContext": _beside(patch, _MAY_HAND_OVER)},
-        step | {"securityContext": _beside(patch, as_user)},
+        as_root | {"securityContext": _security_context(patch, _MAY_HAND_OVER)},
+        step | {"securityContext": _security_context(patch, as_user)},
     ]
 
 
@@ -168,7 +166,7 @@ def _step(
 
 
 def _with_variables(step: Json, ours: Sequence[Json]) -> Json:
-    """Ours win over the backend's."""
+    """Adds our variables, which win over the backend's."""
     names = {variable["name"] for variable in ours}
     theirs = [variable for variable in step.get("env", ()) if variable["name"] not in names]
     return step | containers.given(env=[*theirs, *ours])
@@ -194,7 +192,7 @@ def _helper_step(worker: Worker, images: Images, command: list[str], mount: Json
         "command": command,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "resources": containers.small_requests(patch),
-        "securityContext": _beside(patch, context),
+        "securityContext": _security_context(patch, context),
         "volumeMounts": [mount],
     }
 
@@ -213,13 +211,13 @@ def makes_links(model: Model, worker: Worker, images: Images) -> bool:
 
 
 def folder(model: Model, worker: Worker) -> str:
-    """Arguments from a podTemplate name the folder that the user knows."""
+    """The model's folder on its volume. A podTemplate's own arguments name the former one."""
     has_own_args = _downloader_patch(model, worker).get("args")
     return model.storage.former_folder if has_own_args else model.storage.folder
 
 
 def effective_volume(model: Model, worker: Worker) -> Json:
-    """The one that the model is downloaded to. A podTemplate may put its own there."""
+    """The volume that the model is downloaded to. A podTemplate may put its own there."""
     storage, ours = model.storage, containers.weights_volume_name(model)
     patched = _downloader_patch(model, worker).get("volumeMounts") or ()
     name = {m["mountPath"]: m.get("name") for m in patched}.get(storage.mount_path) or ours
@@ -236,7 +234,7 @@ def _chooses_user(pod_or_container: Json) -> bool:
     return context.get("runAsUser") is not None or bool(context.get("runAsNonRoot"))
 
 
-def _beside(patch: Json, context: Json) -> Json:
+def _security_context(patch: Json, context: Json) -> Json:
     """Our security context, unless the podTemplate grants privileges that it would contradict."""
     theirs = patch.get("securityContext") or {}
     grants = theirs.get("privileged") or (theirs.get("capabilities") or {}).get("add")

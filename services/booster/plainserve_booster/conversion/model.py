@@ -1,39 +1,63 @@
-"""A valid ModelBooster spec, with its defaults filled in."""
+"""What pods are generated from: a ModelBooster's spec, the booster's flags, and their names."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
+from plainserve.api import names
 from plainserve.api.meta import Json
 from plainserve.engines import ENGINES
 from plainserve.engines.config import EngineConfig
 from plainserve.engines.engine import Engine, Worker
+from plainserve.validation import formats, rollout
 from plainserve.validation.violation import Path
-from plainserve_booster.conversion.images import Images as Images
 from plainserve_booster.conversion.storage import Storage, storage_of
 
+KTHENA_DOWNLOADER = "ghcr.io/volcano-sh/downloader:v1.0.0"
 BACKEND: Path = ("spec", "backend")
-DISAGGREGATED = "vLLMDisaggregated"
+# From a worker's type to its role in the ModelServing.
 ROLES = {"server": "leader", "prefill": "prefill", "decode": "decode"}
 
+# Leaves the pods' names room for any counts, so that a model with a cut name can always scale.
+_CUT_SERVING_LENGTH = 40
+_HASH_LENGTH = 8
 
-def worker_of(spec: Json, path: Path, *, disaggregated: bool) -> Worker:
-    """Also takes a spec whose faulty values have been set to None."""
-    config, replicas = spec.get("config"), spec.get("replicas")
-    return Worker(
-        spec,
-        path,
-        role=ROLES.get((spec.get("type") or "").lower(), ""),
-        replicas=1 if replicas is None else replicas,
-        # As in Kthena, a prefill or decode engine is always one pod.
-        pods=1 if disaggregated else spec.get("pods") or 1,
-        config=EngineConfig(config if isinstance(config, dict) else None),
-    )
+
+@dataclass(frozen=True)
+class Images:
+    """The booster's flags for generated pods: their images, and their address family."""
+
+    downloader: str = KTHENA_DOWNLOADER
+    """An image that takes the arguments of Kthena's downloader."""
+    runtime: str = ""
+    """The image of Kthena's runtime sidecar. Without one, there is no sidecar."""
+    helper: str = ""
+    """Our own image, for the scripts, the download and the wait for an engine's other pods."""
+    helper_pull_secret: str = ""
+    insists_on_downloader: bool = False
+    """The operator named `downloader`, which its value cannot show if they named the default."""
+    ipv6: bool = False
+    """Pods have IPv6 as their first address, which probes and Services use."""
+
+    @classmethod
+    def from_flags(
+        cls, downloader: str, runtime: str, helper: str, pull_secret: str, *, ipv6: bool = False
+    ) -> Self:
+        named = bool(downloader)
+        return cls(downloader or KTHENA_DOWNLOADER, runtime, helper, pull_secret, named, ipv6)
+
+    @property
+    def chosen_downloader(self) -> str:
+        """The downloader that the operator named, which wins over the helper. Else empty."""
+        chosen = self.insists_on_downloader or self.downloader != KTHENA_DOWNLOADER
+        return self.downloader if chosen else ""
 
 
 @dataclass(frozen=True)
 class Model:
-    """What the conversion reads a ModelBooster through."""
+    """A valid ModelBooster spec, with its defaults filled in."""
 
     name: str
     """The ModelBooster's metadata.name."""
@@ -41,7 +65,7 @@ class Model:
     workers: Sequence[Worker]
     """In role order: the server, or prefill and then decode."""
     child_name: str
-    """Of the ModelServing and the ModelServer."""
+    """The name of the ModelServing and the ModelServer."""
 
     @property
     def backend(self) -> Json:
@@ -54,7 +78,7 @@ class Model:
 
     @property
     def disaggregated(self) -> bool:
-        return bool(self.backend["type"] == DISAGGREGATED)
+        return self.engine.disaggregated
 
     @property
     def public_name(self) -> str:
@@ -71,6 +95,56 @@ class Model:
 
     @property
     def variables(self) -> dict[str, str]:
-        """Those of backend.env that have a literal value."""
+        """The variables of backend.env that have a literal value."""
         env = self.backend.get("env", ())
         return {item["name"]: item["value"] for item in env if item.get("value")}
+
+
+def engine_of(backend: Json) -> Engine:
+    """With a mistake in the type, the commonest engine, so that the workers are still checked."""
+    return ENGINES.get(backend.get("type") or "") or next(iter(ENGINES.values()))
+
+
+def workers_of(backend: Json) -> list[Worker]:
+    """The workers in role order. Validation passes a backend whose faulty values are None."""
+    engine, workers = engine_of(backend), []
+    for spec, path in formats.items(backend.get("workers"), (*BACKEND, "workers")):
+        config, replicas = spec.get("config"), spec.get("replicas")
+        worker = Worker(
+            spec,
+            path,
+            role=ROLES.get((spec.get("type") or "").lower(), ""),
+            replicas=1 if replicas is None else replicas,
+            # As in Kthena, a prefill or decode engine is always one pod.
+            pods=1 if engine.disaggregated else spec.get("pods") or 1,
+            config=EngineConfig(config if isinstance(config, dict) else None, engine.long_names),
+        )
+        workers.append(worker)
+    return sorted(workers, key=lambda worker: worker.role == "decode")
+
+
+def fitted(stem: str, suffix: str = "") -> str:
+    """A name for a container, a volume or a label. A long stem is cut, and ends in a hash."""
+    room = names.MAX_LABEL_LENGTH - len(suffix)
+    return (stem if len(stem) <= room else _cut(stem, room)) + suffix
+
+
+def longest_serving_name(backend: Json, workers: Sequence[Worker]) -> int:
+    groups = backend["replicas"]
+    groups += rollout.surge_of(backend.get("rolloutStrategy"), groups)
+    return min(names.longest_serving_name(groups, w.role, w.replicas, w.pods - 1) for w in workers)
+
+
+def serving_name(
+    booster: str, backend: Json, workers: Sequence[Worker], running: Collection[str]
+) -> str:
+    """A ModelServing that is `running` keeps its name, since a new one would replace its pods."""
+    whole = f"{booster}-{backend['name']}"
+    cut = _cut(whole, _CUT_SERVING_LENGTH)
+    fits = len(whole) <= longest_serving_name(backend, workers)
+    return whole if whole in running or (fits and cut not in running) else cut
+
+
+def _cut(name: str, length: int) -> str:
+    digits = hashlib.sha256(name.encode()).hexdigest()[:_HASH_LENGTH]
+    return f"{name[: length - _HASH_LENGTH - 1].rstrip('-')}-{digits}"

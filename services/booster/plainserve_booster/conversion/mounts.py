@@ -82,7 +82,7 @@ def _parts_of_cache(model: Model, worker: Worker, images: Images, whole: Json) -
 
 
 def _named_folders(model: Model, worker: Worker) -> set[str]:
-    """Those at the top of the cache that the engine is pointed to. An empty name is the top."""
+    """The cache's top folders that the engine's settings name. An empty name is the cache."""
     patch = containers.engine_patch(model, worker)
     settings = [worker.config.values, model.variables, *map(patch.get, ("env", "command", "args"))]
     path = rf"(?<![\w./-]){re.escape(model.storage.mount_path)}(?![\w.-])(?:/+([\w.@+-]+))?"

@@ -14,7 +14,6 @@ from plainserve_booster.conversion import (
     mounts,
     overlay,
     probes,
-    runtime_sidecar,
 )
 from plainserve_booster.conversion.containers import engine_name, given
 from plainserve_booster.conversion.model import Images, Model
@@ -42,7 +41,7 @@ def pod_template(
         engine["volumeMounts"].append(init_containers.PEERS_MOUNT)
     sidecars = []
     if entry and images.runtime and model.engine.has_runtime_sidecar:
-        sidecars = [runtime_sidecar.container(model, worker, images.runtime, _env(model, worker))]
+        sidecars = [containers.runtime_sidecar(model, worker, images.runtime, _env(model, worker))]
     spec = {
         "containers": [*sidecars, engine],
         "volumes": volumes,
@@ -140,7 +139,7 @@ def aliases(
     steps = [step["name"] for step in init_containers.all_steps(model, worker, images)]
     has_sidecar = entry and model.engine.has_runtime_sidecar
     absent = [name for name in init_containers.OPTIONAL_STEPS if name not in steps]
-    absent += [runtime_sidecar.NAME] if images.runtime and not has_sidecar else []
+    absent += [containers.SIDECAR] if images.runtime and not has_sidecar else []
     return dict.fromkeys(absent, ()) | {
         engine_name(model, entry=False): [] if entry else engine,
         "engine": engine,

@@ -106,7 +106,7 @@ def _hang_probe(model: Model, worker: Worker) -> Json:
 
 
 def _has_our_startup_probe(model: Model, worker: Worker) -> bool:
-    """The kubelet then runs the check only once the engine has answered on its port."""
+    """With that probe, the hang check runs only once the engine has answered on its port."""
     patch = containers.engine_patch(model, worker).get("startupProbe", {})
     return patch is not None and patch.keys().isdisjoint(PROBE_HANDLERS)
 

@@ -28,7 +28,7 @@ class Storage(NamedTuple):
     folder: str = ""
     """Where on the volume they are downloaded to. Empty where they are served in place."""
     former_folder: str = ""
-    """The folder that takes no account of the endpoint or of `config`, as caches have it."""
+    """The folder as Kthena and older caches name it: without the endpoint or `config.revision`."""
 
     @property
     def downloads(self) -> bool:
@@ -68,7 +68,7 @@ def storage_of(backend: Json) -> Storage:
 
 
 def cache_volume(cache_uri: str | None) -> tuple[Json, str]:
-    """Its source, and where it is mounted."""
+    """The source of the cache's volume, and where it is mounted."""
     if not cache_uri:
         return {"emptyDir": {}}, _WITHOUT_CACHE
     mount_path = f"/{location(cache_uri)}"
@@ -83,7 +83,7 @@ def folder_of(model_uri: str) -> str:
 
 
 def revision_of(backend: Json) -> str:
-    """The one that the workers' `config` names. Validation has made sure that they agree."""
+    """The revision that the workers' `config` names. Validation has made sure that they agree."""
     named = (revision_in(EngineConfig(worker.get("config"))) for worker in backend["workers"])
     return next(filter(None, named), "")
 
@@ -103,7 +103,7 @@ def _at(model_uri: str, revision: str) -> str:
 
 
 def _variable(backend: Json, name: str) -> str:
-    """Its value, or else the reference to it."""
+    """A variable's value, or else the reference to it."""
     variable: Json = next((v for v in backend.get("env", ()) if v["name"] == name), {})
     reference = variable.get("valueFrom")
     return json.dumps(reference, sort_keys=True) if reference else variable.get("value", "").strip()

@@ -1,32 +1,46 @@
-"""Every rule for a ModelBooster. What passes them yields children that the API server takes."""
+"""Validates a ModelBooster. A spec that passes yields children that the API server takes.
 
+The rules that need the generated pods are in `pod_validation`.
+"""
+
+import posixpath
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 
 from plainserve.api import names
 from plainserve.api.meta import Json, Object
 from plainserve.api.schema import booster as schema
-from plainserve.engines import ENGINES, checks
+from plainserve.engines import checks
 from plainserve.engines.config import EngineConfig
 from plainserve.engines.engine import Engine, Worker
 from plainserve.validation import formats, rollout, structure
 from plainserve.validation.containers import check_env, check_env_from, check_resources
 from plainserve.validation.pod_template import check_affinity, check_tolerations
 from plainserve.validation.violation import InvalidSpecError, Path, Violation, quoted
-from plainserve_booster.conversion import naming, pod_checks, runtime_sidecar, unheeded
+from plainserve_booster.conversion import pod_validation
+from plainserve_booster.conversion.containers import SIDECAR_PORT
 from plainserve_booster.conversion.model import (
     BACKEND,
-    DISAGGREGATED,
     ROLES,
     Images,
     Model,
-    worker_of,
+    engine_of,
+    longest_serving_name,
+    serving_name,
+    workers_of,
 )
-from plainserve_booster.conversion.uri_checks import check_uris
+from plainserve_booster.conversion.pods import SHARED_MEMORY
+from plainserve_booster.conversion.storage import (
+    MODELS,
+    REVISION_VARIABLES,
+    location,
+    revision_in,
+    scheme,
+)
 
 _NAME: Path = ("metadata", "name")
 _WORKERS: Path = (*BACKEND, "workers")
+_PVC = "pvc://"
 
 
 def read_model(owner: Object, raw: Json, images: Images, running: Collection[str] = ()) -> Model:
@@ -35,38 +49,25 @@ def read_model(owner: Object, raw: Json, images: Images, running: Collection[str
     spec = structure.with_defaults(raw, schema.SPEC)
     found = list(structure.check(spec, schema.SPEC, ("spec",)))
     backend = structure.without(spec, found, ("spec",)).get("backend") or {}
-    disaggregated = backend.get("type") == DISAGGREGATED
-    # With a mistake in the type, the workers are still checked, as those of the commonest engine.
-    engine = ENGINES.get(backend.get("type") or "", ENGINES["vLLM"])
-    workers = [
-        _with_long_names(engine, worker_of(worker, path, disaggregated=disaggregated))
-        for worker, path in formats.items(backend.get("workers"), _WORKERS)
-    ]
+    engine, workers = engine_of(backend), workers_of(backend)
     found += _check_name(owner.name)
     found += _check_backend(backend)
-    found += check_uris(backend)
+    found += _check_uris(backend)
     if images.runtime and engine.has_runtime_sidecar:
         found += _check_runtime_port(backend, workers)
-    in_role_order = sorted(workers, key=lambda worker: worker.role == "decode")
-    found += _check_worker_types(engine, backend, in_role_order)
+    found += _check_worker_types(engine, backend, workers)
     for worker in workers:
         found += _check_worker(engine, worker)
     if found:
         raise InvalidSpecError(found)
-    name = naming.serving_name(owner.name, backend, workers, running)
-    model = Model(owner.name, spec, in_role_order, name)
-    found += pod_checks.check_merged(owner, model, images)
-    found += unheeded.check_settings(model, images)
+    name = serving_name(owner.name, backend, workers, running)
+    model = Model(owner.name, spec, workers, name)
+    found += pod_validation.check_merged(owner, model, images)
+    found += pod_validation.check_settings(model, images)
     found += _check_running_name(model) if name in running else ()
     if found:
         raise InvalidSpecError(found)
     return model
-
-
-def _with_long_names(engine: Engine, worker: Worker) -> Worker:
-    if not worker.config.values:
-        return worker
-    return replace(worker, config=EngineConfig(worker.spec["config"], engine.long_names))
 
 
 def _check_name(name: str) -> Iterator[Violation]:
@@ -79,8 +80,8 @@ def _check_name(name: str) -> Iterator[Violation]:
 def _check_running_name(model: Model) -> Iterator[Violation]:
     """A name that was not cut, because it fitted then, may not fit larger counts."""
     backend, length = model.backend, len(model.child_name)
-    if length > naming.longest_serving_name(backend, model.workers):
-        fits_one = length <= naming.longest_serving_name(backend | {"replicas": 1}, model.workers)
+    if length > longest_serving_name(backend, model.workers):
+        fits_one = length <= longest_serving_name(backend | {"replicas": 1}, model.workers)
         yield Violation(
             (*BACKEND, "replicas" if fits_one else "workers"),
             f"would make the names of this model's pods longer than {names.MAX_LABEL_LENGTH} "
@@ -105,7 +106,7 @@ def _check_backend(backend: Json) -> Iterator[Violation]:
 
 def _check_runtime_port(backend: Json, workers: Sequence[Worker]) -> Iterator[Violation]:
     """The sidecar shares the engine's network, so it needs a port of its own."""
-    port = runtime_sidecar.DEFAULT_PORT
+    port = SIDECAR_PORT
     for variable, path in formats.items(backend.get("env"), (*BACKEND, "env")):
         if variable.get("name") == "RUNTIME_PORT" and variable.get("value"):
             port = variable["value"]
@@ -124,8 +125,7 @@ def _check_worker_types(
 ) -> Iterator[Violation]:
     if not backend.get("type") or not workers or len(workers) != len(backend["workers"]):
         return  # the schema has reported that
-    disaggregated = backend["type"] == DISAGGREGATED
-    types = ("prefill", "decode") if disaggregated else ("server",)
+    types = ("prefill", "decode") if engine.disaggregated else ("server",)
     strays = [worker for worker in workers if worker.role not in (ROLES[t] for t in types)]
     for worker in strays:
         if written := worker.spec.get("type"):
@@ -134,7 +134,9 @@ def _check_worker_types(
     by_role = {worker.role: worker for worker in workers}
     if len(workers) != len(types) or (not strays and len(by_role) != len(types)):
         wanted = (
-            "one prefill and one decode worker" if disaggregated else "one worker, of type server"
+            "one prefill and one decode worker"
+            if engine.disaggregated
+            else "one worker, of type server"
         )
         yield Violation(_WORKERS, f"a {backend['type']} backend takes exactly {wanted}")
     elif not strays:
@@ -149,8 +151,77 @@ def _check_worker(engine: Engine, worker: Worker) -> Iterator[Violation]:
     yield from check_affinity(spec.get("affinity"), (*path, "affinity"))
     yield from check_tolerations(spec.get("tolerations"), (*path, "tolerations"))
     yield from checks.check_config(engine, worker)
-    yield from pod_checks.check_patch(worker)
+    yield from pod_validation.check_patch(worker)
     pods_reported = "pods" in spec and spec["pods"] is None
-    if not (pods_reported or pod_checks.patches_resources(worker)):
+    if not (pods_reported or pod_validation.patches_resources(worker)):
         limits = (spec.get("resources") or {}).get("limits") or {}
         yield from checks.check_devices(engine, worker, limits)
+
+
+def _check_uris(backend: Json) -> Iterator[Violation]:
+    """The rules for modelURI and cacheURI beyond their schemes, which the schema checks."""
+    model_uri, cache_uri = backend.get("modelURI"), backend.get("cacheURI")
+    cache_problem = cache_uri and (_text_problem(cache_uri) or _cache_problem(cache_uri))
+    if cache_problem:
+        yield Violation((*BACKEND, "cacheURI"), f"{cache_problem}, not {quoted(cache_uri)}")
+    if not model_uri:
+        return
+    yield from _check_revisions(backend, scheme(model_uri))
+    problem = _text_problem(model_uri)
+    cache_reported = cache_problem or ("cacheURI" in backend and cache_uri is None)
+    if not problem and model_uri.startswith("file://") and not model_uri.startswith("file:///"):
+        problem = "must have an absolute path, such as file:///models/qwen"
+    if not problem and model_uri.startswith(_PVC) and not cache_reported:
+        if not cache_uri or cache_uri.startswith(_PVC):
+            problem = _claim_problem(model_uri, location(cache_uri or ""))
+        else:
+            yield Violation(
+                (*BACKEND, "cacheURI"),
+                "must be left out, or be pvc://<claim>, when the model is on that claim",
+            )
+    if problem:
+        yield Violation((*BACKEND, "modelURI"), f"{problem}, not {quoted(model_uri)}")
+
+
+def _check_revisions(backend: Json, source: str) -> Iterator[Violation]:
+    """All pods of a model serve one commit, which the downloader fetches."""
+    named = []
+    for worker, path in formats.items(backend.get("workers"), _WORKERS):
+        config = EngineConfig(worker["config"] if isinstance(worker.get("config"), dict) else None)
+        if revision := revision_in(config):
+            named.append(revision)
+            path = (*path, "config", config.written["revision"])
+            if source not in REVISION_VARIABLES and revision != "main":
+                problem = f"must be left out, since a {source}:// model has no revisions"
+                yield Violation(path, f"{problem}; name the version's own path in modelURI")
+            elif revision != named[0]:
+                problem = f"must be the other worker's, {quoted(named[0])}"
+                yield Violation(path, f"{problem}, not {quoted(revision)}")
+
+
+def _text_problem(uri: str) -> str:
+    if not uri.isprintable() or uri != uri.rstrip():
+        return "must have no control characters and no space at its end"
+    return "" if location(uri) else "must have a location after its scheme"
+
+
+def _cache_problem(uri: str) -> str:
+    place = location(uri)
+    if uri.startswith(_PVC):
+        if not formats.OBJECT_NAME.fits(place):
+            return "must name one claim, with no path after it, such as pvc://model-cache"
+    elif ".." in place.split("/") or posixpath.normpath(f"/{place}") in ("/", SHARED_MEMORY):
+        return f"must name a directory other than / and {SHARED_MEMORY}, without '..'"
+    if posixpath.normpath(f"/{place}") == MODELS:
+        return f"must not be mounted at {MODELS}, where the engine finds its model"
+    return ""
+
+
+def _claim_problem(model_uri: str, cache_claim: str) -> str:
+    claim, *inside = location(model_uri).split("/")
+    if cache_claim and (claim != cache_claim or ".." in inside):
+        example = f"{_PVC}{cache_claim}/my-model"
+        return f"must be on the claim of cacheURI and have no '..', such as {example}"
+    if not formats.OBJECT_NAME.fits(claim) or ".." in inside:
+        return f"must name a claim and a path without '..', such as {_PVC}models/qwen"
+    return ""

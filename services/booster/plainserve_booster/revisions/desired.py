@@ -27,8 +27,8 @@ from plainserve_booster.conversion.children import (
     uid_in,
 )
 from plainserve_booster.conversion.drift import with_replica_record
+from plainserve_booster.conversion.field_paths import trace
 from plainserve_booster.conversion.model import Images, Model
-from plainserve_booster.conversion.origin import trace
 from plainserve_booster.conversion.validation import read_model
 from plainserve_booster.revisions.adoption import adopt
 from plainserve_booster.revisions.helper_image import cannot_pull_helper, helper_annotation

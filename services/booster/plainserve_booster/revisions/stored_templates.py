@@ -18,13 +18,10 @@ from plainserve.api.kinds import ControllerRevision, ModelServing
 from plainserve.api.meta import Json, Object
 from plainserve.api.revisions import digest
 from plainserve.api.schema import booster as schema
-from plainserve.engines import ENGINES
 from plainserve.engines.config import EngineConfig, as_switch, as_text
-from plainserve.validation import formats
 from plainserve.validation.structure import child_of, with_defaults
-from plainserve_booster.conversion import naming
 from plainserve_booster.conversion.children import TEMPLATE_FIELDS, Templates, templates_of
-from plainserve_booster.conversion.model import BACKEND, DISAGGREGATED, Images, Model, worker_of
+from plainserve_booster.conversion.model import Images, Model, serving_name, workers_of
 
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 """What a stored spec may raise, since anyone who may edit a ControllerRevision may have made it."""
@@ -55,14 +52,8 @@ def unchecked_model(owner: Object, raw: Json, running: Collection[str] = ()) -> 
     """Reads a spec that was valid once, whether or not this release would refuse it."""
     spec = with_defaults(raw, schema.SPEC)
     backend = spec["backend"]
-    workers = [
-        worker_of(worker, path, disaggregated=backend["type"] == DISAGGREGATED)
-        for worker, path in formats.items(backend["workers"], (*BACKEND, "workers"))
-    ]
-    names = ENGINES[backend["type"]].long_names
-    workers = [replace(w, config=EngineConfig(w.spec.get("config"), names)) for w in workers]
-    workers.sort(key=lambda worker: worker.role == "decode")
-    name = naming.serving_name(owner.name, backend, workers, running)
+    workers = workers_of(backend)
+    name = serving_name(owner.name, backend, workers, running)
     return Model(owner.name, spec, workers, name)
 
 
