@@ -8,9 +8,9 @@ import typer
 from plainserve_cli.commands.demo.command import demo
 from plainserve_cli.commands.fit.command import fit
 from plainserve_cli.commands.render.command import render
-from plainserve_cli.commands.restart.command import restart
-from plainserve_cli.commands.wait.command import wait
-from plainserve_cli.commands.why.command import why
+from plainserve_cli.commands.restart import restart
+from plainserve_cli.commands.wait import wait
+from plainserve_cli.commands.why import why
 
 app = typer.Typer(
     help="Runs LLM inference on Kubernetes, and says why a model is not serving.",

@@ -1,5 +1,7 @@
 """Prints for people. Users' text is printed as it is: brackets in it are no markup."""
 
+import io
+import sys
 from typing import NoReturn
 
 import typer
@@ -11,6 +13,12 @@ from plainserve.text import one_line, printable
 def safe(text: str) -> str:
     """One line that cannot drive a terminal."""
     return one_line(printable(text))
+
+
+def replace_unencodable() -> None:
+    """Makes standard output print a question mark for a character that its encoding lacks."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -10,7 +10,8 @@ import grpc
 import pytest
 
 from plainserve import crds
-from plainserve.adapters.kinds import INFERENCE_SERVICE, PREDICTOR
+from plainserve.adapters.kserve import INFERENCE_SERVICE
+from plainserve.adapters.modelmesh import PREDICTOR
 from plainserve.service import proto_conversion
 from plainserve_localcluster.control_plane import CRD, ControlPlane
 from plainserve_localcluster.processes import LocalClusterError, wait_until

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from plainserve.adapters.kinds import FOREIGN_KINDS
+from plainserve.adapters import FOREIGN_KINDS
 from plainserve.api import kinds, labels
 from plainserve.api.kinds import Kind
 from plainserve.api.meta import Object

@@ -160,7 +160,7 @@ def test_a_model_that_kthena_runs_is_not_judged_by_our_leases(plane):
 def test_a_lease_that_is_renewed_or_left_over_proves_nothing(stack, monkeypatch):
     stack.create_ready(booster("watched"))
     with monkeypatch.context() as patch:
-        patch.setattr("plainserve_cli.commands.why.controllers.utc_now", lambda: ago(-3600))
+        patch.setattr("plainserve_cli.reports.leases.utc_now", lambda: ago(-3600))
         assert told(stack, "watched")["controllersDown"] == []
     stack.cluster.create(LEASE, stack.namespace, lapsed_lease("plainserve-serving"))
     try:

@@ -9,13 +9,11 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from plainserve.adapters.deployment import DEPLOYMENT
+from plainserve.adapters.leaderworkerset import LEADER_WORKER_SET
+from plainserve.adapters.statefulset import STATEFUL_SET
 from plainserve.api import kinds
 from plainserve.api.meta import utc_now
-from plainserve_cli.commands.why.adapters.workload_kinds import (
-    DEPLOYMENT,
-    LEADER_WORKER_SET,
-    STATEFUL_SET,
-)
 from plainserve_localcluster.control_plane import ControlPlane
 from plainserve_localcluster.processes import wait_until
 from plainserve_localcluster.services import Service

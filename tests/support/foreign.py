@@ -3,7 +3,8 @@
 No controller of theirs ran: these statuses are written after reading the controllers' source.
 """
 
-from plainserve.adapters.kinds import INFERENCE_SERVICE, PREDICTOR
+from plainserve.adapters.kserve import INFERENCE_SERVICE
+from plainserve.adapters.modelmesh import PREDICTOR
 
 REST, GRPC = "http://modelmesh-serving.demo:8008", "grpc://modelmesh-serving.demo:8033"
 URL = "http://demo.example.com"

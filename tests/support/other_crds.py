@@ -3,9 +3,10 @@
 The small ones hold only what the tests depend on, which is mostly what a schema prunes.
 """
 
-from plainserve.adapters.kinds import INFERENCE_SERVICE, PREDICTOR
+from plainserve.adapters.kserve import INFERENCE_SERVICE
+from plainserve.adapters.leaderworkerset import LEADER_WORKER_SET
+from plainserve.adapters.modelmesh import PREDICTOR
 from plainserve.api import kinds
-from plainserve_cli.commands.why.adapters.workload_kinds import LEADER_WORKER_SET
 from tests.support.upstream import upstream_crds
 
 SOURCES = ("small", "upstream")

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from plainserve_cli.commands.why.saved_log.repeats import without_repeats
+from plainserve_cli.commands.why.long_logs import without_repeats
 from plainserve_cli.main import app
 from plainserve_extractor.public import diagnose
 from plainserve_localcluster.services import script
@@ -285,7 +285,7 @@ def test_any_bytes_get_an_answer(start, rest):
 
 def test_the_kubernetes_client_is_not_imported():
     """It would take most of the second in which a log is to be explained."""
-    command = "plainserve_cli.commands.why.saved_log.run"
+    command = "plainserve_cli.commands.why.saved_log"
     program = f"import sys, plainserve_cli.main, {command}; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"kubernetes", "aiohttp", "grpc"} & set(modules)

@@ -1,13 +1,7 @@
 """The kinds of other operators that have an adapter."""
 
-from plainserve.adapters.kserve import InferenceService
-from plainserve.adapters.model import ForeignModel
-from plainserve.adapters.modelmesh import Predictor
-from plainserve.api.kinds import Kind
+from plainserve.adapters import FOREIGN_KINDS
+from plainserve.adapters.kserve import INFERENCE_SERVICE
+from plainserve.adapters.modelmesh import PREDICTOR
 
-INFERENCE_SERVICE = Kind(
-    "serving.kserve.io/v1beta1", "InferenceService", "inferenceservices", InferenceService
-)
-PREDICTOR = Kind("serving.kserve.io/v1alpha1", "Predictor", "predictors", Predictor)
-
-FOREIGN_KINDS: tuple[Kind[ForeignModel], ...] = (INFERENCE_SERVICE, PREDICTOR)
+__all__ = ["FOREIGN_KINDS", "INFERENCE_SERVICE", "PREDICTOR"]

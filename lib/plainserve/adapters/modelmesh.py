@@ -1,8 +1,14 @@
-"""Converts a ModelMesh Predictor to the common status."""
+"""The adapter of ModelMesh's Predictor, and the conversion of its status to the common form."""
 
-from plainserve.adapters import values
-from plainserve.adapters.failure import ReportedFailure
-from plainserve.adapters.model import Adapted, ForeignModel
+from plainserve.adapters.foreign import (
+    Adapted,
+    ForeignModel,
+    ForeignWorkload,
+    ReportedFailure,
+    safe_count,
+    safe_url,
+)
+from plainserve.api.kinds import Kind
 from plainserve.api.meta import Record
 from plainserve.api.status import (
     Address,
@@ -38,24 +44,34 @@ class Predictor(ForeignModel, frozen=True):
     status: PredictorStatus = PredictorStatus()
 
     def adapt(self) -> Adapted:
-        url, model = values.url(self.status.http_endpoint), model_status(self.status)
+        url, model = safe_url(self.status.http_endpoint), model_status(self.status)
         failure = model.last_failure_info
         status = Status(
             url=url,
             address=Address(url) if url else None,
-            grpc_url=values.url(self.status.grpc_endpoint),
+            grpc_url=safe_url(self.status.grpc_endpoint),
             components={"predictor": Component(url=url, reason=failure.reason if failure else "")},
             model_status=model,
         )
         return Adapted(status, self.status.available, {"deploymentMode": MODE})
 
     @property
-    def shares_pods(self) -> bool:
-        return True
-
-    @property
     def raw_failure(self) -> str:
         return self.status.last_failure_info.message if self.status.last_failure_info else ""
+
+
+PREDICTOR = Kind("serving.kserve.io/v1alpha1", "Predictor", "predictors", Predictor)
+
+
+class PredictorWorkload(ForeignWorkload):
+    """A Predictor. Its pods hold many models and carry the name of none, so none is its own."""
+
+    kind = PREDICTOR
+    short_names = ("predictor",)
+
+    @property
+    def shares_pods(self) -> bool:
+        return True
 
 
 def model_status(reported: PredictorStatus) -> ModelStatus:
@@ -69,7 +85,7 @@ def model_status(reported: PredictorStatus) -> ModelStatus:
         available=active == ModelState.LOADED,
         transition_status=transition,
         states=States(active, target),
-        copies=Copies(values.count(reported.total_copies), values.count(reported.failed_copies)),
+        copies=Copies(safe_count(reported.total_copies), safe_count(reported.failed_copies)),
         last_failure_info=failure.adapt() if failure else None,
     )
 

@@ -1,1 +1,91 @@
-"""plainserve why: reads a cluster, and says why a model is not serving."""
+"""`plainserve why`: says why a model is not serving. These are its arguments."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from plainserve_cli import terminal
+from plainserve_cli.exits import CommandError, Exit, exit_on_error
+
+
+class Format(StrEnum):
+    """The values of `--output`."""
+
+    TEXT = "text"
+    JSON = "json"
+
+
+def why(
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="[KIND/]NAME",
+            show_default=False,
+            help="KIND is modelbooster, modelserving, inferenceservice or predictor; or "
+            "deployment, statefulset, lws or pod. With no name, all models are listed.",
+        ),
+    ] = "",
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", help="Look here, not in the context's namespace.")
+    ] = "",
+    everywhere: Annotated[
+        bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")
+    ] = False,
+    context: Annotated[str, typer.Option(help="The kubeconfig context to use.")] = "",
+    output: Annotated[
+        Format, typer.Option("--output", "-o", help="For people or for programs.")
+    ] = Format.TEXT,
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Print again on each change, until Ctrl-C.")
+    ] = False,
+    no_logs: Annotated[bool, typer.Option("--no-logs", help="Read no logs and no Events.")] = False,
+    failing: Annotated[
+        bool, typer.Option("--failing", help="List only the models that fail.")
+    ] = False,
+    log: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Explain this saved log, or - for standard input. It needs no cluster.",
+        ),
+    ] = None,
+    exit_code: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="With --log: the code that the program exited with."),
+    ] = None,
+) -> None:
+    """Say why a model is not serving, and what to change. It only reads.
+
+    Exit codes: 0 serving or scaled to zero, 1 failing, 2 bad usage, 3 not serving yet, 4 no such model or namespace, 5 cannot read the cluster.
+
+    With --log: 0 no error found, 1 an error found, 2 bad usage or a file that cannot be read.
+    """  # noqa: E501 - the help keeps line breaks
+    terminal.replace_unencodable()
+    as_json = output is Format.JSON
+    with exit_on_error("why"):
+        if log is not None:
+            if any((model, namespace, everywhere, context, watch, no_logs, failing)):
+                problem = "--log reads no cluster, so it goes only with --exit-code and --output"
+                raise CommandError(problem, Exit.USAGE)
+            from plainserve_cli.commands.why.saved_log import explain_log
+
+            code = explain_log(log, exit_code, as_json=as_json)
+        elif exit_code is not None:
+            raise CommandError("--exit-code goes only with --log", Exit.USAGE)
+        else:
+            import asyncio
+
+            from plainserve_cli.commands.why.cluster import explain
+            from plainserve_cli.reports.query import parse_query
+
+            query = parse_query(
+                model,
+                namespace,
+                context,
+                everywhere=everywhere,
+                read_logs=not no_logs,
+                only_failing=failing,
+            )
+            code = asyncio.run(explain(query, as_json=as_json, watch=watch))
+    raise typer.Exit(code)

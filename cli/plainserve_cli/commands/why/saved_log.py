@@ -1,20 +1,82 @@
-"""Builds the report on a saved log, in the form of the report on a model."""
+"""Runs `why --log`: reads a saved log with no cluster, diagnoses it, and prints the report."""
 
+import codecs
+import functools
 import itertools
-from collections.abc import Iterator
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import IO
 
 from plainserve.api.reasons import Reason
 from plainserve.failure import message
 from plainserve.text.redaction import clean
-from plainserve_cli.commands.why.report import FailureReport, ModelReport, Report, Source, State
-from plainserve_cli.commands.why.saved_log.repeats import without_repeats
-from plainserve_cli.commands.why.saved_log.search import diagnose_all, is_long
-from plainserve_cli.commands.why.saved_log.streams import Origin, read_streams
+from plainserve_cli import terminal
+from plainserve_cli.commands.why.log_formats import Origin, read_streams
+from plainserve_cli.commands.why.long_logs import (
+    BLOCK_SIZE,
+    diagnose_all,
+    is_long,
+    within_memory,
+    without_repeats,
+)
+from plainserve_cli.exits import CommandError, Exit
+from plainserve_cli.reports import FailureReport, ModelReport, Report, Source, State, display
 from plainserve_cli.terminal import safe
 from plainserve_extractor.public import Diagnosis, diagnose
 
+_PART_SIZE = 1024 * 1024
 
-def report_on_log(name: str, log: str, earlier: Iterator[str], exit_code: int | None) -> Report:
+
+def explain_log(path: str, exit_code: int | None, *, as_json: bool) -> Exit:
+    # A pipe cannot be read twice, so what does not fit in memory waits in a file with no name.
+    with tempfile.SpooledTemporaryFile(_PART_SIZE, "w+", encoding="utf-8", newline="") as earlier:
+        log = _read(path, functools.partial(_put_aside, earlier))
+        report = _report_on_log("stdin" if path == "-" else path, log, _parts(earlier), exit_code)
+    if as_json:
+        display.print_json(report)
+    else:
+        display.print_tree(terminal.console(), report.models[0])
+        display.print_notes(report.notes)
+    return report.exit_code
+
+
+def _put_aside(file: IO[str], text: str) -> None:
+    try:
+        file.write(text)
+        file.flush()
+    except OSError as error:
+        problem = f"a log this long needs a temporary file: {error.strerror}; set TMPDIR"
+        raise CommandError(problem, Exit.USAGE) from error
+
+
+def _parts(file: IO[str]) -> Iterator[str]:
+    file.seek(0)
+    while part := file.read(_PART_SIZE):
+        yield part + file.readline(_PART_SIZE)
+
+
+def _read(path: str, put_aside: Callable[[str], None]) -> str:
+    if path == "-" and sys.stdin is None:
+        raise CommandError("cannot read the log: standard input is closed", Exit.USAGE)
+    try:
+        with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
+            return within_memory(_decode(file), put_aside)
+    except OSError as error:
+        raise CommandError(f"cannot read the log {path!r}: {error.strerror}", Exit.USAGE) from error
+
+
+def _decode(file: IO[bytes]) -> Iterator[str]:
+    start = file.read(BLOCK_SIZE)
+    # PowerShell writes UTF-16, with a byte order mark.
+    is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    chunks = itertools.chain([start], iter(functools.partial(file.read, BLOCK_SIZE), b""))
+    return codecs.iterdecode(chunks, "utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+
+
+def _report_on_log(name: str, log: str, earlier: Iterator[str], exit_code: int | None) -> Report:
     """`earlier` has the parts of the log that come before `log`. They are read only if need be."""
     errors = _errors(_diagnoses(log, earlier, exit_code), exit_code)
     failure = _failure(errors, exit_code) if errors else None
@@ -38,7 +100,7 @@ def report_on_log(name: str, log: str, earlier: Iterator[str], exit_code: int | 
 
 
 def _diagnoses(log: str, earlier: Iterator[str], exit_code: int | None) -> dict[Origin, Diagnosis]:
-    """Of each stream, the longest first."""
+    """The diagnosis of each stream, the longest stream first."""
     streams = {origin: without_repeats(text) for origin, text in read_streams(log).items()}
     longest_first = sorted(streams, key=lambda origin: -len(streams[origin]))
     of_end = {origin: diagnose(streams[origin], exit_code=exit_code) for origin in longest_first}
@@ -53,7 +115,7 @@ def _diagnoses(log: str, earlier: Iterator[str], exit_code: int | None) -> dict[
 def _errors(
     found: dict[Origin, Diagnosis], exit_code: int | None
 ) -> list[tuple[Origin, Diagnosis]]:
-    """The one to show comes first: the first that has a cause, if any has."""
+    """The diagnoses that show an error. Those with a cause come first, and the first is shown."""
     by_code_alone = diagnose("", exit_code=exit_code)
     errors = [
         (origin, diagnosis)

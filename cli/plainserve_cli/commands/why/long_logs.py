@@ -1,21 +1,97 @@
-"""Searches all of a long log, of which one diagnosis would read only the end.
+"""Finds the error in a log of any size, though one diagnosis reads only the end of a text.
 
-Each stretch is diagnosed behind the one that holds the error so far. So the diagnosis itself
-decides whether the program got past that error, or met one that explains more.
+First the repeats go, as health checks or a progress bar could push the error out of sight. A block
+of lines goes if each of them comes again later, numbers aside. The last of every kind of line
+stays, and with it any sign that the program got past an error.
+
+What is still too long is searched in stretches. Each is diagnosed behind the one that holds the
+error so far, so the diagnosis itself decides whether the program got past that error, or met one
+that explains more.
 """
 
-from collections.abc import Iterable, Iterator
+import string
+from collections.abc import Callable, Iterable, Iterator
 
-from plainserve_cli.commands.why.saved_log.repeats import without_repeats
-from plainserve_cli.commands.why.saved_log.streams import Origin, read_streams
+from plainserve_cli.commands.why.log_formats import Origin, read_streams
 from plainserve_extractor.public import Diagnosis, diagnose, has_served
 
+# Larger blocks keep more noise around an error, and smaller ones take longer.
+BLOCK_SIZE = 8 * 1024
+_MOST_KEPT = 2 * 1024 * 1024
+_MOST_HELD = 4 * _MOST_KEPT
+# Docker cuts a line at 16 KiB, and its JSON may take six times that.
+_LONGEST_LINE = 128 * 1024
+# These tell kinds of line apart. Counters, times, hexadecimal IDs and bars are made of the others.
+_TELLING = (set(string.ascii_letters) - set(string.hexdigits)) | {"\n", "\r"}
+_VARYING = bytes(byte for byte in range(256) if chr(byte) not in _TELLING)
 # Three stretches together stay within what one diagnosis reads.
 _STRETCH_LINES, _STRETCH_SIZE = 1200, 96 * 1024
 # A stretch repeats the end of the last, so that a message on the border keeps its opening.
 _OVERLAP_LINES, _OVERLAP_SIZE = 60, 8 * 1024
 _FEW_LINES = 150
 _MOST_STREAMS = 200
+
+
+def within_memory(chunks: Iterable[str], put_aside: Callable[[str], object]) -> str:
+    """The end of the log. What comes before it and is no mere repeat goes to `put_aside`, in order.
+
+    A log that is small enough is left whole, since it may hold the lines of several programs.
+    """
+
+    def shortened(blocks: list[str]) -> list[str]:
+        earlier, kept = _last_of_each(blocks)
+        for block in earlier:
+            put_aside(block)
+        return kept
+
+    blocks: list[str] = []
+    size = 0
+    for block in _blocks(chunks):
+        blocks.append(block)
+        size += len(block)
+        if size > _MOST_HELD:
+            blocks = shortened(blocks)
+            size = sum(map(len, blocks))
+    return "".join(shortened(blocks) if size > _MOST_KEPT else blocks)
+
+
+def without_repeats(text: str) -> str:
+    chunks = (text[at : at + BLOCK_SIZE] for at in range(0, len(text), BLOCK_SIZE))
+    earlier, kept = _last_of_each(list(_blocks(chunks)))
+    return "".join(earlier + kept)
+
+
+def _blocks(chunks: Iterable[str]) -> Iterator[str]:
+    """Each ends with a line, or with one state of a progress bar. A huge line loses its middle."""
+    unfinished = ""
+    for chunk in chunks:
+        if end := max(chunk.rfind("\n"), chunk.rfind("\r")) + 1:
+            yield unfinished + chunk[:end]
+            unfinished = chunk[end:]
+        elif len(unfinished) < _LONGEST_LINE:
+            unfinished += chunk
+    yield unfinished
+
+
+def _last_of_each(blocks: list[str]) -> tuple[list[str], list[str]]:
+    """The blocks for which there is no room, as they are, and those that are kept of the rest."""
+    kept: list[str] = []
+    later: set[bytes] = set()
+    size = 0
+    for at, block in reversed(list(enumerate(blocks))):
+        lines = _kinds_of_line(block)
+        if not lines <= later or not kept:
+            kept.append(block)
+            later |= lines
+            size += len(block)
+            if size > _MOST_KEPT:
+                return blocks[:at], kept[::-1]
+    return [], kept[::-1]
+
+
+def _kinds_of_line(block: str) -> set[bytes]:
+    # In JSON, the carriage returns of a progress bar are escaped.
+    return set(block.encode().replace(b"\\r", b"\r").translate(None, _VARYING).split())
 
 
 def is_long(text: str) -> bool:

@@ -1,6 +1,6 @@
 """Lays a report out for a terminal, where it reads the same without colour, or as JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from datetime import datetime
 
 import msgspec
@@ -8,14 +8,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from plainserve.adapters import ADAPTERS
 from plainserve.api.meta import utc_now
 from plainserve.api.status import Progress, RecentFailure
 from plainserve_cli import terminal
-from plainserve_cli.commands.why.adapters import ADAPTERS
-from plainserve_cli.commands.why.report import FailureReport, ModelReport, Report, Source, State
 from plainserve_cli.exits import Exit
+from plainserve_cli.reports import FailureReport, ModelReport, Report, Source, State
 
-_COLOURS = {Exit.SERVING: "green", Exit.NOT_YET: "yellow", Exit.FAILING: "red"}
+_COLOURS = {Exit.OK: "green", Exit.NOT_YET: "yellow", Exit.FAILING: "red"}
+_SHORT_NAMES = {a.kind.name: a.short_names[0] for a in ADAPTERS if a.short_names}
 _LABEL_WIDTH = len("Evidence  ")
 _NARROWEST_TEXT = 20
 _STEP = "   "
@@ -48,10 +49,10 @@ def print_tree(console: Console, model: ModelReport) -> None:
         nodes.append(Text.assemble("Pod ", (failure.pod, "bold"), _whereabouts(failure)))
     branch = "`- " if console.options.ascii_only else "└─ "
     for depth, node in enumerate(nodes):
-        _hang(console, Text(_STEP * depth + branch, "dim"), node)
+        _print_hanging(console, Text(_STEP * depth + branch, "dim"), node)
     indent = _STEP * max(len(nodes), 1)
     for label, text in _facts(model):
-        _hang(console, Text(indent + label.ljust(_LABEL_WIDTH), "dim"), text)
+        _print_hanging(console, Text(indent + label.ljust(_LABEL_WIDTH), "dim"), text)
     if failure and failure.command:
         # Left for the terminal to wrap, so that it can be copied as one line.
         console.print("\nFor more:", style="dim")
@@ -74,10 +75,10 @@ def print_table(
         table.add_row(
             *[Text(model.namespace)] * namespaces,
             # The full names of the kinds would leave little of 80 columns.
-            Text(f"{ADAPTERS[model.kind].short_names[0]}/{model.name}"),
+            Text(f"{_SHORT_NAMES[model.kind]}/{model.name}"),
             _state(model),
             "-" if model.pods is None else f"{model.ready_pods}/{model.pods}",
-            Text(failure.cause or failure.reason if failure else _doing(model)),
+            Text(failure.cause or failure.reason if failure else _activity(model)),
             _age(since, now) if since else "",
         )
     if not console.is_terminal:
@@ -97,7 +98,25 @@ def progress_bars(console: Console, models: list[ModelReport]) -> Text:
     return Text("\n").join(line(model.name, model.progress) for model in models if model.progress)
 
 
-def _doing(model: ModelReport) -> str:
+def change_key(report: Report, *, has_bars: bool = False) -> Hashable:
+    """A report is printed again when this value changes.
+
+    It leaves out what changes on every turn of a crash loop, and what the progress bars show.
+    """
+    replace = msgspec.structs.replace
+
+    def steady(model: ModelReport) -> ModelReport:
+        failure, progress = model.failure, model.progress
+        if failure:
+            failure = replace(failure, restarts=0, command="", since=None)
+        if progress and has_bars:
+            progress = replace(progress, percent=None, detail="")
+        return replace(model, failure=failure, progress=progress, restarts=None)
+
+    return *map(steady, report.models), *report.notes
+
+
+def _activity(model: ModelReport) -> str:
     """One word, since scripts split the table at spaces."""
     serves = "Serves" if model.state is State.LOADING and model.available else ""
     stage = model.progress.stage if model.progress else "Draining" if model.draining_pods else ""
@@ -170,7 +189,7 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def _hang(console: Console, lead: Text, text: Text) -> None:
+def _print_hanging(console: Console, lead: Text, text: Text) -> None:
     """Prints `text` after `lead`, with its further lines aligned under its first."""
     width = max(console.width - lead.cell_len, _NARROWEST_TEXT)
     for number, line in enumerate(text.wrap(console, width, overflow="fold")):

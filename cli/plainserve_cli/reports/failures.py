@@ -1,21 +1,21 @@
 """Selects the one failure to show, from the pods as they are now and from the stored status."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
 
+from plainserve.adapters.foreign import ForeignModel
+from plainserve.adapters.workload import InferredReason, Workload
 from plainserve.api.meta import EPOCH
 from plainserve.api.pod import Pod
 from plainserve.api.reasons import is_wait
 from plainserve.failure import EvidenceSource, Failure
 from plainserve.failure.lifetime import fault_of
 from plainserve.failure.ranking import rank
-from plainserve_cli.commands.why.adapters.base import View
-from plainserve_cli.commands.why.outages import Outage
 from plainserve_extractor.controller.public import EvidenceRequest
-from plainserve_extractor.public import Thresholds, classify, to_failure
+from plainserve_extractor.public import Thresholds, classify, diagnose, to_failure
 
 
 class SelectedFailure(NamedTuple):
@@ -26,31 +26,43 @@ class SelectedFailure(NamedTuple):
     """Set where a pod shows the failure now. Otherwise only the stored status does."""
     others: int = 0
     """How many further pods have a failure."""
-    is_outage: bool = False
+    is_inferred: bool = False
     """Neither a pod nor the status shows it."""
 
 
 def select_failure(
-    view: View, now: datetime, among: Callable[[Pod], bool] | None = None
+    workload: Workload,
+    now: datetime,
+    obstacles: Mapping[str, EvidenceRequest],
+    among: Callable[[Pod], bool] | None = None,
 ) -> SelectedFailure | None:
-    """With `among`, only those pods count, and nothing else does."""
-    found, outage = _of_pods_or_status(view, now, among), None if among else view.outage(now)
-    if outage is None:
+    """`obstacles` has, by a pod's UID, what its log and Events show to keep it from starting.
+
+    With `among`, only those pods count, and nothing else does.
+    """
+    found = _of_pods_or_status(workload, now, obstacles, among)
+    inferred = None if among else workload.inferred_failure(now)
+    if inferred is None:
         return found
     # A pod's own failure has a cause, but matters less than a Service that no request gets through.
-    explains = found and not is_wait(found.failure) and outage.reason != Outage.NO_ENDPOINTS
-    is_rejection = found and not found.request and view.is_rejected(found.failure)
-    return found if explains or is_rejection else SelectedFailure(outage, is_outage=True)
+    explains = (
+        found and not is_wait(found.failure) and inferred.reason != InferredReason.NO_ENDPOINTS
+    )
+    is_rejection = found and not found.request and workload.is_rejected(found.failure)
+    return found if explains or is_rejection else SelectedFailure(inferred, is_inferred=True)
 
 
 def _of_pods_or_status(
-    view: View, now: datetime, among: Callable[[Pod], bool] | None
+    workload: Workload,
+    now: datetime,
+    obstacles: Mapping[str, EvidenceRequest],
+    among: Callable[[Pod], bool] | None,
 ) -> SelectedFailure | None:
-    stored, pods = view.stored_failure(), view.slots()
+    stored, pods = stored_failure(workload), workload.slots()
     if among:
         stored, pods = None, {slot: pod for slot, pod in pods.items() if among(pod)}
-    if stored and view.is_rejected(stored):
-        # What older pods suffer is then beside the point.
+    if stored and workload.is_rejected(stored):
+        # The failures of older pods then matter less.
         return SelectedFailure(stored)
     failures, requests = {}, {}
     for slot, pod in pods.items():
@@ -58,22 +70,38 @@ def _of_pods_or_status(
         if history.failure and history.classification:
             failures[slot] = history.failure
             requests[slot] = EvidenceRequest(pod, history.classification)
-        elif obstacle := view.obstacles.get(pod.uid):
+        elif obstacle := obstacles.get(pod.uid):
             failures[slot] = to_failure(obstacle.classification, pod, now)
             requests[slot] = obstacle
-    if stored and (home := view.slot_of(stored.pod)):
-        if home in pods and not failures and has_recovered(view):
+    if stored and (home := workload.slot_of(stored.pod)):
+        if home in pods and not failures and has_recovered(workload):
             return None  # the status lags behind
         failures.setdefault(home, stored)
     if not failures:
         return SelectedFailure(stored) if stored else None
-    slot, failure = rank(failures, pods, view.roles())[0]
+    slot, failure = rank(failures, pods, workload.roles())[0]
     return SelectedFailure(failure, requests.get(slot), len(requests.keys() - {slot}))
 
 
-def has_recovered(view: View) -> bool:
-    """A pod that was evicted stays ready while it drains."""
-    pods = view.slots().values()
+def stored_failure(workload: Workload) -> Failure | None:
+    """Another operator stores the program's own output, in which a diagnosis may find the cause."""
+    failure = workload.stored_failure()
+    if failure is None or not isinstance(workload.obj, ForeignModel):
+        return failure
+    diagnosis = diagnose(workload.obj.raw_failure)
+    evidence = diagnosis.evidence if diagnosis.cause else failure.evidence
+    return msgspec.structs.replace(
+        failure,
+        message=evidence,
+        evidence=evidence,
+        cause=diagnosis.cause,
+        hint=diagnosis.hint or failure.hint,
+    )
+
+
+def has_recovered(workload: Workload) -> bool:
+    """All its pods are ready, and none is an evicted one that stays ready while it drains."""
+    pods = workload.slots().values()
     return bool(pods) and all(pod.ready and not pod.terminating for pod in pods)
 
 

@@ -1,4 +1,15 @@
-"""What `why` has to say. These records are also its JSON output."""
+"""Loads workloads and shows what is wrong with them, for `why`, `wait` and `restart`.
+
+These records are the report, and also the JSON output of `why`. A report is made in this order:
+
+query.py     checks which workloads the user asks about
+loader.py    reads them, with their pods, Events and Services
+leases.py    tells whether our controllers run
+failures.py  selects the one failure to show
+evidence.py  reads logs and Events, for that failure and for pods that are starting
+summary.py   decides the state, and fills in the records
+display.py   prints them
+"""
 
 from datetime import datetime
 from enum import StrEnum
@@ -27,7 +38,7 @@ class State(StrEnum):
     @property
     def exit_code(self) -> Exit:
         if self in (State.SERVING, State.STANDBY, State.NO_ERROR_FOUND):
-            return Exit.SERVING
+            return Exit.OK
         failing = self in (State.UPDATE_FAILED, State.DEGRADED, State.FAILED)
         return Exit.FAILING if failing else Exit.NOT_YET
 
@@ -96,4 +107,4 @@ class Report(msgspec.Struct, frozen=True):
     @property
     def exit_code(self) -> Exit:
         codes = {model.state.exit_code for model in self.models}
-        return next((code for code in (Exit.FAILING, Exit.NOT_YET) if code in codes), Exit.SERVING)
+        return next((code for code in (Exit.FAILING, Exit.NOT_YET) if code in codes), Exit.OK)

@@ -1,0 +1,258 @@
+"""Connects, reads the workloads of a query with their pods, and notes what it may not read."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from http import HTTPStatus
+from importlib import metadata
+from typing import TypeVar
+
+import msgspec
+
+from plainserve.adapters import ADAPTERS
+from plainserve.adapters.modelserving import OwnWorkload
+from plainserve.adapters.workload import WORKLOAD_EVENT, Workload
+from plainserve.api import kinds
+from plainserve.api.kinds import Kind
+from plainserve.api.labels import MODEL_UID
+from plainserve.api.meta import Key, Object, ObjectWithSpec
+from plainserve.api.pod import Pod
+from plainserve.kube.client import Client
+from plainserve.kube.connection import Connection
+from plainserve.kube.errors import ApiError, KubeError
+from plainserve.kube.informer import list_all
+from plainserve.validation.violation import InvalidSpecError
+from plainserve_cli.exits import CommandError, Exit
+from plainserve_cli.reports.query import Query
+from plainserve_serving.public import Spec, read_spec
+
+T = TypeVar("T", bound=Object)
+
+_LONGEST_LABEL = 63
+# Otherwise an older cluster reads every pod of the namespace from etcd. This list has no pages.
+_FROM_WATCH_CACHE = {"resourceVersion": "0"}
+_NAMESPACE = Kind("v1", "Namespace", "namespaces", Object)
+_CHECK_THE_NAME = "; check the namespace's name, as you may not see whether it exists"
+
+
+@contextlib.asynccontextmanager
+async def connect(command: str, query: Query) -> AsyncIterator[Client]:
+    agent = f"plainserve-{command}/{metadata.version('plainserve')}"
+    try:
+        connection = await Connection.open(agent, query.context or None, like_kubectl=True)
+    except KubeError as error:
+        raise CommandError(str(error), Exit.CANNOT_READ) from error
+    try:
+        yield Client(connection)
+    finally:
+        await connection.close()
+
+
+@contextlib.contextmanager
+def reading(client: Client) -> Iterator[None]:
+    """Turns the errors of reading the cluster into one line for the user."""
+    try:
+        yield
+    except KubeError as error:
+        refused = isinstance(error, ApiError) and error.code == HTTPStatus.UNAUTHORIZED
+        problem = "the cluster refused your credentials" if refused else str(error)
+        raise CommandError(problem, Exit.CANNOT_READ) from error
+    except msgspec.DecodeError as error:
+        problem = f"cannot understand the answer of {client.connection.host}: {error}"
+        raise CommandError(problem, Exit.CANNOT_READ) from error
+
+
+class WorkloadLoader:
+    """Reads the models from the cluster once, with their children and their pods."""
+
+    def __init__(self, client: Client, query: Query) -> None:
+        self._client = client
+        self._query = query
+        namespace = query.namespace or client.connection.context_namespace
+        self._namespace = "" if query.everywhere else namespace
+        self._forbidden: list[str] = []
+        self.place = f"namespace {self._namespace}" if self._namespace else "any namespace"
+
+    @property
+    def forbidden(self) -> str:
+        """What could not be read, and where. It is empty if all could."""
+        where = f"in {self.place}" if self._namespace else "across namespaces"
+        return f"{', '.join(sorted(set(self._forbidden)))} {where}" if self._forbidden else ""
+
+    async def load(self) -> list[Workload]:
+        workloads = await self._attach_children(await self._models())
+        alike: dict[tuple[str, ...], list[Workload]] = defaultdict(list)
+        for workload in workloads:
+            if (labels := (workload.child or workload).pod_labels()) is not None:
+                alike[tuple(labels)].append(workload)
+        for keys, group in alike.items():
+            await self._attach_pods(group, keys)
+        if self._query.read_logs:
+            await self._attach_events(workloads)
+        await self._attach_services([workload for workload in workloads if workload.service_name()])
+        for workload in workloads:
+            if isinstance(workload, OwnWorkload) and workload.keeps_old_groups():
+                spec = serving_spec(workload)
+                workload.is_held_back = spec is not None and has_partition(spec)
+        return sorted(workloads, key=lambda workload: workload.obj.key)
+
+    async def check_access(self) -> str:
+        """For an empty result: raises if the namespace is missing, or if a kind was forbidden.
+
+        Returns a clause to add to a message where the user may not see the namespace.
+        """
+        exists = await self._namespace_exists()
+        if exists is False:
+            raise CommandError(f"there is no {self.place}", Exit.NOT_FOUND)
+        # A role that is bound to one namespace forbids a mistyped one in just the same way.
+        doubt = "" if exists else _CHECK_THE_NAME
+        if self.forbidden:
+            raise CommandError(f"you may not read {self.forbidden}{doubt}", Exit.CANNOT_READ)
+        return doubt
+
+    async def _namespace_exists(self) -> bool | None:
+        """None if the user may not know."""
+        try:
+            return not self._namespace or bool(
+                await self._client.get(_NAMESPACE, "", self._namespace)
+            )
+        except ApiError as error:
+            if error.code != HTTPStatus.FORBIDDEN:
+                raise
+            return None
+
+    async def _models(self) -> list[Workload]:
+        wanted, name = self._query.adapters, self._query.name
+        lists = await asyncio.gather(*(self._workloads(adapter, name) for adapter in wanted))
+        workloads = [workload for found in lists for workload in found]
+        if workloads and name:
+            self._forbidden.clear()  # it was found, so the other kinds do not matter
+        return workloads
+
+    async def _attach_children(self, workloads: list[Workload]) -> list[Workload]:
+        """Returns the workloads without the children, which are shown as part of their parents."""
+        parents = {workload.obj.uid: workload for workload in workloads if workload.child_kind}
+        candidates = workloads
+        if self._query.name:
+            candidates = [
+                c for parent in parents.values() for c in await self._possible_children(parent)
+            ]
+        for child in candidates:
+            for owner in child.obj.metadata.owner_references:
+                parent = parents.get(owner.uid)
+                if parent and parent.child_kind == child.kind.name and not child.obj.terminating:
+                    parent.child = child
+        children = {workload.child.obj.uid for workload in workloads if workload.child}
+        return [workload for workload in workloads if workload.obj.uid not in children]
+
+    async def _possible_children(self, parent: Workload) -> list[Workload]:
+        """Only a child that has lost its label costs a whole list."""
+        adapter = next(a for a in ADAPTERS if a.kind.name == parent.child_kind)
+        selector = {"labelSelector": f"{MODEL_UID}={parent.obj.uid}"}
+        labelled = await self._read(adapter.kind, selector=selector)
+        if any(obj.is_controlled_by(parent.obj.uid) and not obj.terminating for obj in labelled):
+            return [adapter(obj) for obj in labelled]
+        return await self._workloads(adapter)
+
+    async def _attach_pods(self, workloads: Sequence[Workload], keys: Sequence[str]) -> None:
+        """One list serves all the models that select their pods by the same label keys."""
+        owners = [workload.child or workload for workload in workloads]
+        wanted = [owner.pod_labels() or {} for owner in owners]
+        first = wanted[0]
+        exact = len(workloads) == 1 and all(len(v) <= _LONGEST_LABEL for v in first.values())
+        selector = ",".join(f"{key}={first[key]}" if exact else key for key in keys)
+        parameters = {"labelSelector": selector} | (_FROM_WATCH_CACHE if exact else {})
+        pods = await self._read(kinds.POD, selector=parameters)
+        if kinds.POD.plural in self._forbidden:
+            return
+        labelled: dict[tuple[str, ...], list[Pod]] = defaultdict(list)
+        for pod in pods:
+            labelled[pod.namespace, *(pod.metadata.labels[key] for key in keys)].append(pod)
+        for workload, owner, labels in zip(workloads, owners, wanted, strict=True):
+            workload.pods = owner.own_pods(labelled[owner.obj.namespace, *labels.values()])
+
+    async def _attach_events(self, workloads: Sequence[Workload]) -> None:
+        asking: dict[str, list[Workload]] = defaultdict(list)
+        for workload in workloads:
+            for fields in workload.event_selectors():
+                asking[fields].append(workload)
+        for fields, group in asking.items():
+            events = await self._read(WORKLOAD_EVENT, selector={"fieldSelector": fields})
+            for workload in group:
+                workload.events += [e for e in events if e.namespace == workload.obj.namespace]
+
+    async def _attach_services(self, workloads: Sequence[Workload]) -> None:
+        """One list finds the Services that have their label. They may be forbidden."""
+        found: dict[Key, ObjectWithSpec] = {}
+        try:
+            if len(workloads) > 1:
+                selector = {"labelSelector": MODEL_UID}
+                listed, _ = await list_all(self._client, kinds.SERVICE, self._namespace, selector)
+                found = {service.key: service for service in listed}
+            for workload in workloads:
+                key = workload.obj.namespace, workload.service_name()
+                service = found.get(key) or await self._client.get(kinds.SERVICE, *key)
+                workload.services = [service] if service else []
+        except ApiError as error:
+            if error.code != HTTPStatus.FORBIDDEN:
+                raise
+
+    async def _workloads(self, adapter: type[Workload], name: str = "") -> list[Workload]:
+        return [adapter(obj) for obj in await self._read(adapter.kind, name)]
+
+    async def _read(
+        self, kind: Kind[T], name: str = "", selector: Mapping[str, str] | None = None
+    ) -> list[T]:
+        try:
+            if name and self._namespace:
+                found = await self._client.get(kind, self._namespace, name)
+                return [found] if found else []
+            selector = {"fieldSelector": f"metadata.name={name}"} if name else selector
+            objects, _ = await list_all(self._client, kind, self._namespace, selector)
+        except ApiError as error:
+            if not error.not_found and error.code != HTTPStatus.FORBIDDEN:
+                raise
+            # Authorisation comes first, so a kind that is not installed is forbidden too.
+            if not error.not_found and await self._is_installed(kind):
+                self._forbidden.append(kind.plural)
+            return []
+        return objects
+
+    async def _is_installed(self, kind: Kind[Object]) -> bool:
+        try:
+            body = await self._client.request("GET", kind.path().rpartition("/")[0])
+        except ApiError as error:
+            return not error.not_found
+        resources = msgspec.json.decode(body).get("resources", ())
+        return any(resource["name"] == kind.plural for resource in resources)
+
+
+async def find_own_model(client: Client, query: Query) -> OwnWorkload:
+    """The one ModelBooster or ModelServing of the query as it is now, with its child and pods."""
+    loader = WorkloadLoader(client, query)
+    with reading(client):
+        workloads = [found for found in await loader.load() if isinstance(found, OwnWorkload)]
+        if not workloads:
+            await loader.check_access()
+    if not workloads:
+        what = " or ".join(adapter.kind.name for adapter in query.adapters)
+        raise CommandError(f"there is no {what} {query.name} in {loader.place}", Exit.NOT_FOUND)
+    if len(workloads) > 1:
+        problem = f"both kinds have a model {query.name}; write mb/{query.name} or ms/{query.name}"
+        raise CommandError(problem, Exit.USAGE)
+    return workloads[0]
+
+
+def serving_spec(workload: OwnWorkload) -> Spec | None:
+    """The spec of its ModelServing as serving reads it. None if there is no valid one."""
+    if workload.serving is None:
+        return None
+    try:
+        return read_spec(workload.serving.name, workload.serving.decode_spec())
+    except InvalidSpecError:
+        return None
+
+
+def has_partition(spec: Spec) -> bool:
+    return any(policy.partition for policy in (spec.groups, *spec.roles.values()))
