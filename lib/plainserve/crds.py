@@ -4,6 +4,18 @@ from plainserve.api import kinds
 from plainserve.api.meta import Json, Object
 from plainserve.api.schema import booster, serving
 from plainserve.api.schema.parts import record, rule, ruled, string
+from plainserve.engines import ENGINES
+from plainserve.engines.config import EngineConfig
+
+BOOSTER_SPEC = booster.spec(
+    [
+        booster.BackendType(
+            name, engine.disaggregated, engine.checks_hangs_by_default(EngineConfig(None))
+        )
+        for name, engine in ENGINES.items()
+    ]
+)
+"""The schema of a ModelBooster's spec, with a backend type for each registered engine."""
 
 # A name cannot change, so only creation is checked. That also lets the services explain an
 # object that was stored under Kthena's CRDs.
@@ -81,7 +93,7 @@ def definitions() -> list[Json]:
     return [
         _crd(
             kinds.MODEL_BOOSTER,
-            _root("A model and the engine that serves it.", booster.SPEC, booster.STATUS),
+            _root("A model and the engine that serves it.", BOOSTER_SPEC, booster.STATUS),
             _columns("Active", _column("Active", '.status.conditions[?(@.type=="Active")].status')),
             scale=_scale(".spec.backend.replicas"),
         ),

@@ -105,11 +105,14 @@ spec:
                 properties:
                   name:
                     type: string
-                    description: Goes into the names of the pods.
+                    description: A part of the pods' names. A new name replaces all pods at once, with
+                      no rolling update.
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     default: default
                   type:
                     type: string
+                    description: The engine. vLLMDisaggregated takes one prefill and one decode worker,
+                      and the others take one server worker.
                     enum:
                     - vLLM
                     - vLLMDisaggregated
@@ -121,8 +124,8 @@ spec:
                     pattern: ^(hf://|s3://|obs://|gs://|pvc://|ms://|file://).+
                   modelFiles:
                     type: array
-                    description: Globs for the files to use, such as *Q4_K_M*. By default, one format
-                      of weights.
+                    description: 'Globs for the files to use, such as *Q4_K_M*. Default: one format of
+                      weights.'
                     items:
                       type: string
                       minLength: 1
@@ -130,15 +133,15 @@ spec:
                     maxItems: 100
                   cacheURI:
                     type: string
-                    description: 'Where downloads are kept: hostpath:// or pvc://. By default, in the
-                      pod.'
+                    description: 'Where downloads are kept: pvc://CLAIM or hostpath://DIRECTORY. Default:
+                      an emptyDir in each pod.'
                     pattern: ^(hostpath://|pvc://).+
                     x-kubernetes-validations:
                     - rule: '!self.startsWith(''pvc://'') || self.matches(''^pvc:/+[^/]+/*$'')'
                       message: must name one claim, with no path after it, such as pvc://model-cache
                   env:
                     type: array
-                    description: For the engine and the downloader.
+                    description: Variables for all generated containers. They win over plainserve's own.
                     items:
                       type: object
                       properties:
@@ -217,7 +220,7 @@ spec:
                     - name
                   envFrom:
                     type: array
-                    description: For the engine and the downloader.
+                    description: Secrets and ConfigMaps with variables for all generated containers.
                     items:
                       type: object
                       properties:
@@ -239,21 +242,23 @@ spec:
                               type: boolean
                   replicas:
                     type: integer
-                    description: Serving groups.
+                    description: The number of groups, each a complete copy of the model. kubectl scale
+                      sets it too.
                     format: int32
                     minimum: 0
                     maximum: 1000000
                     default: 1
                   schedulerName:
                     type: string
-                    description: By default, volcano if it is installed and the model needs a gang or
-                      a queue, else default-scheduler.
+                    description: The pods' scheduler. The default is volcano if Volcano is installed and
+                      the model needs a gang or a queue, and otherwise default-scheduler.
                   runtimeClassName:
                     type: string
+                    description: The RuntimeClass of all pods.
                   hangTimeoutSeconds:
                     type: integer
-                    description: 'How long an engine may be hung before it is restarted; 0 turns that
-                      off. Default: 90, but 0 for SGLang.'
+                    description: 'How long an engine may be hung before it is restarted: at least 20,
+                      or 0 for never. Default: 90, but 0 for SGLang.'
                     format: int32
                     minimum: 0
                     maximum: 86400
@@ -349,12 +354,14 @@ spec:
                     maxLength: 64
                   workers:
                     type: array
+                    description: The engines of each group. Each item becomes a role of the ModelServing.
                     items:
                       type: object
                       properties:
                         type:
                           type: string
-                          description: prefill or decode for vLLMDisaggregated, and else server.
+                          description: prefill or decode for vLLMDisaggregated, and otherwise server.
+                            controller and coordinator are refused.
                           enum:
                           - server
                           - prefill
@@ -367,7 +374,7 @@ spec:
                           default: server
                         image:
                           type: string
-                          description: The engine's image.
+                          description: The engine's image. Required.
                           pattern: ^\S*$
                         replicas:
                           type: integer
@@ -377,7 +384,8 @@ spec:
                           maximum: 1000000
                         pods:
                           type: integer
-                          description: Pods that one server spans. Omitted or 0 means 1.
+                          description: How many pods one engine spans. Omitted or 0 means 1. Prefill and
+                            decode take only 1.
                           format: int32
                           minimum: 0
                           maximum: 1000000
@@ -411,7 +419,7 @@ spec:
                                 - type: string
                                 x-kubernetes-int-or-string: true
                                 pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
-                          description: Of the engine, in each pod.
+                          description: The engine's requests and limits, in each pod.
                         affinity:
                           type: object
                           properties:
@@ -795,8 +803,10 @@ spec:
                                         type: string
                                     required:
                                     - topologyKey
+                          description: The pods' affinity.
                         tolerations:
                           type: array
+                          description: The pods' tolerations.
                           items:
                             type: object
                             properties:
@@ -816,7 +826,8 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         podTemplate:
                           type: object
-                          description: Merged over the generated pods.
+                          description: Labels, annotations and a PodSpec that are merged over the generated
+                            pods.
                           properties:
                             metadata:
                               type: object

@@ -1,5 +1,9 @@
-"""The schema of a ModelBooster."""
+"""The schema of a ModelBooster. `crds.BOOSTER_SPEC` fills it in with the registered engines."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from plainserve.api.meta import Json
 from plainserve.api.schema.parts import (
     LABEL,
     anything,
@@ -32,56 +36,78 @@ _MAX_COUNT = 1_000_000
 _MATCHER = record("", exact=string(), prefix=string(), regex=string())
 _TYPES = ["server", "prefill", "decode", "controller", "coordinator", "Server", "Prefill", "Decode"]
 
-_WORKER = ruled(
-    record(
-        "",
-        type=string(
-            "prefill or decode for vLLMDisaggregated, and else server.",
-            enum=_TYPES,
-            default="server",
-        ),
-        image=string("The engine's image.", pattern=r"^\S*$"),
-        replicas=integer(
-            "Engines of this type in each group. Default 1.", minimum=0, maximum=_MAX_COUNT
-        ),
-        pods=integer(
-            "Pods that one server spans. Omitted or 0 means 1.", minimum=0, maximum=_MAX_COUNT
-        ),
-        resources=core("ResourceRequirements") | {"description": "Of the engine, in each pod."},
-        affinity=core("Affinity"),
-        tolerations=array("", core("Toleration")),
-        config=anything(
-            "The engine's flags without their leading dashes, and their values,"
-            " in which $(NAME) is a variable of the engine's container."
-        ),
-        podTemplate=pod_template("Merged over the generated pods."),
-    ),
-    rule("has(self.image) && self.image != ''", "is required: name the engine's image", ".image"),
+STATUS = status(
+    conditions_keyed_by="type",
+    replicas=integer("Groups."),
+    labelSelector=string("Selects one pod of each group, for autoscalers."),
 )
 
 
-def _one(worker_type: str) -> str:
-    return f"self.workers.exists(w, w.type in ['{worker_type}', '{worker_type.title()}'])"
+class BackendType(NamedTuple):
+    """What the schema says of one value of backend.type."""
+
+    name: str
+    disaggregated: bool
+    checks_hangs_by_default: bool
 
 
-_BACKEND = ruled(
-    record(
+def spec(backend_types: Sequence[BackendType]) -> Json:
+    return record(
+        "",
+        ("backend",),
+        name=string(
+            "The model's name in requests. Default: metadata.name.", pattern=LABEL, maxLength=64
+        ),
+        owner=string("For your own records."),
+        modelMatch=record(
+            "Which requests Kthena's router sends to this model.",
+            headers=mapping("", _MATCHER),
+            uri=_MATCHER,
+            body=record("", model=string()),
+        ),
+        backend=ruled(
+            _backend(backend_types),
+            *map(_workers_rule, sorted(backend_types, key=lambda each: each.disaggregated)),
+            rule(
+                "!self.modelURI.startsWith('pvc://')"
+                " || !has(self.cacheURI) || self.cacheURI.startsWith('pvc://')",
+                "must be left out, or be pvc://<claim>, when the model is on that claim",
+                ".cacheURI",
+            ),
+        ),
+    )
+
+
+def _backend(types: Sequence[BackendType]) -> Json:
+    disaggregated = " or ".join(each.name for each in types if each.disaggregated)
+    unchecked = " and ".join(each.name for each in types if not each.checks_hangs_by_default)
+    return record(
         "The model and the engine that serves it.",
         ("type", "modelURI", "workers"),
-        name=string("Goes into the names of the pods.", pattern=LABEL, default="default"),
-        type=string(enum=[SERVER_BACKENDS[0], "vLLMDisaggregated", *SERVER_BACKENDS[1:]]),
+        name=string(
+            "A part of the pods' names."
+            " A new name replaces all pods at once, with no rolling update.",
+            pattern=LABEL,
+            default="default",
+        ),
+        type=string(
+            f"The engine. {disaggregated} takes one prefill and one decode worker,"
+            " and the others take one server worker.",
+            enum=[each.name for each in types],
+        ),
         modelURI=string(
             "Where the model is: hf://, ms://, s3://, obs://, gs://, pvc:// or file://.",
             pattern=MODEL_URI,
         ),
         modelFiles=array(
-            "Globs for the files to use, such as *Q4_K_M*. By default, one format of weights.",
+            "Globs for the files to use, such as *Q4_K_M*. Default: one format of weights.",
             string(minLength=1, maxLength=1024),
             maxItems=100,
         ),
         cacheURI=ruled(
             string(
-                "Where downloads are kept: hostpath:// or pvc://. By default, in the pod.",
+                "Where downloads are kept: pvc://CLAIM or hostpath://DIRECTORY."
+                " Default: an emptyDir in each pod.",
                 pattern=CACHE_URI,
             ),
             rule(
@@ -89,18 +115,31 @@ _BACKEND = ruled(
                 "must name one claim, with no path after it, such as pvc://model-cache",
             ),
         ),
-        env=array("For the engine and the downloader.", core("EnvVar"), keyed_by="name"),
-        envFrom=array("For the engine and the downloader.", core("EnvFromSource")),
-        replicas=integer("Serving groups.", minimum=0, maximum=_MAX_COUNT, default=1),
-        schedulerName=string(
-            "By default, volcano if it is installed and the model needs a gang or a queue,"
-            " else default-scheduler."
+        env=array(
+            "Variables for all generated containers. They win over plainserve's own.",
+            core("EnvVar"),
+            keyed_by="name",
         ),
-        runtimeClassName=string(),
+        envFrom=array(
+            "Secrets and ConfigMaps with variables for all generated containers.",
+            core("EnvFromSource"),
+        ),
+        replicas=integer(
+            "The number of groups, each a complete copy of the model. kubectl scale sets it too.",
+            minimum=0,
+            maximum=_MAX_COUNT,
+            default=1,
+        ),
+        schedulerName=string(
+            "The pods' scheduler. The default is volcano if Volcano is installed and the model"
+            " needs a gang or a queue, and otherwise default-scheduler."
+        ),
+        runtimeClassName=string("The RuntimeClass of all pods."),
         hangTimeoutSeconds=ruled(
             integer(
-                "How long an engine may be hung before it is restarted; 0 turns that off."
-                " Default: 90, but 0 for SGLang.",
+                "How long an engine may be hung before it is restarted:"
+                f" at least {MIN_HANG_SECONDS}, or 0 for never."
+                + (f" Default: 90, but 0 for {unchecked}." if unchecked else " Default: 90."),
                 minimum=0,
                 maximum=86400,
             ),
@@ -109,48 +148,74 @@ _BACKEND = ruled(
         rolloutStrategy=ROLLOUT_STRATEGY,
         disruptionBudget=DISRUPTION_BUDGET,
         restartedAt=RESTARTED_AT,
-        workers=array("", _WORKER, minItems=1, maxItems=1000),
-    ),
-    *(
+        workers=array(
+            "The engines of each group. Each item becomes a role of the ModelServing.",
+            _worker(disaggregated),
+            minItems=1,
+            maxItems=1000,
+        ),
+    )
+
+
+def _worker(disaggregated_types: str) -> Json:
+    fields = record(
+        "",
+        type=string(
+            f"prefill or decode for {disaggregated_types}, and otherwise server."
+            " controller and coordinator are refused.",
+            enum=_TYPES,
+            default="server",
+        ),
+        image=string("The engine's image. Required.", pattern=r"^\S*$"),
+        replicas=integer(
+            "Engines of this type in each group. Default 1.", minimum=0, maximum=_MAX_COUNT
+        ),
+        pods=integer(
+            "How many pods one engine spans. Omitted or 0 means 1. Prefill and decode take only 1.",
+            minimum=0,
+            maximum=_MAX_COUNT,
+        ),
+        resources=core("ResourceRequirements")
+        | {"description": "The engine's requests and limits, in each pod."},
+        affinity=core("Affinity") | {"description": "The pods' affinity."},
+        tolerations=array("The pods' tolerations.", core("Toleration")),
+        config=anything(
+            "The engine's flags without their leading dashes, and their values,"
+            " in which $(NAME) is a variable of the engine's container."
+        ),
+        podTemplate=pod_template(
+            "Labels, annotations and a PodSpec that are merged over the generated pods."
+        ),
+    )
+    return ruled(
+        fields,
         rule(
-            f"self.type != '{backend}' || size(self.workers) == 1 && {_one('server')}",
-            f"a {backend} backend takes exactly one worker, of type server",
-            ".workers",
-        )
-        for backend in SERVER_BACKENDS
-    ),
-    rule(
-        "self.type != 'vLLMDisaggregated'"
-        f" || size(self.workers) == 2 && {_one('prefill')} && {_one('decode')}",
-        "a vLLMDisaggregated backend takes exactly one prefill and one decode worker",
+            "has(self.image) && self.image != ''", "is required: name the engine's image", ".image"
+        ),
+    )
+
+
+def _workers_rule(backend: BackendType) -> Json:
+    if backend.disaggregated:
+        holds = f"size(self.workers) == 2 && {_has_worker('prefill')} && {_has_worker('decode')}"
+        wanted = "one prefill and one decode worker"
+    else:
+        holds = f"size(self.workers) == 1 && {_has_worker('server')}"
+        wanted = "one worker, of type server"
+    return rule(
+        f"self.type != '{backend.name}' || {holds}",
+        f"a {backend.name} backend takes exactly {wanted}",
         ".workers",
-    ),
-    rule(
-        "!self.modelURI.startsWith('pvc://')"
-        " || !has(self.cacheURI) || self.cacheURI.startsWith('pvc://')",
-        "must be left out, or be pvc://<claim>, when the model is on that claim",
-        ".cacheURI",
-    ),
-)
+    )
 
-SPEC = record(
-    "",
-    ("backend",),
-    name=string(
-        "The model's name in requests. Default: metadata.name.", pattern=LABEL, maxLength=64
-    ),
-    owner=string("For your own records."),
-    modelMatch=record(
-        "Which requests Kthena's router sends to this model.",
-        headers=mapping("", _MATCHER),
-        uri=_MATCHER,
-        body=record("", model=string()),
-    ),
-    backend=_BACKEND,
-)
 
-STATUS = status(
-    conditions_keyed_by="type",
-    replicas=integer("Groups."),
-    labelSelector=string("Selects one pod of each group, for autoscalers."),
+def _has_worker(worker_type: str) -> str:
+    return f"self.workers.exists(w, w.type in ['{worker_type}', '{worker_type.title()}'])"
+
+
+SPEC = spec(
+    [
+        BackendType(name, name == "vLLMDisaggregated", name != "SGLang")
+        for name in ("vLLM", "vLLMDisaggregated", "SGLang", "LlamaCpp")
+    ]
 )
