@@ -10,7 +10,7 @@ from plainserve.failure import message
 from plainserve.failure.lifetime import merge_failure
 from plainserve.service import proto_conversion
 from plainserve_extractor.classifier import classify
-from plainserve_extractor.classifier.waiting_rules import Thresholds
+from plainserve_extractor.classifier.pod_rules import Thresholds
 from tests.support.pods import recording
 from tests.support.stack import RECORDINGS
 

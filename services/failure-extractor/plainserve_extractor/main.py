@@ -12,7 +12,7 @@ from plainserve.kube.informer import Informer
 from plainserve.service import flags, process
 from plainserve.service.metrics import StateGauge
 from plainserve.v1.extractor_pb2_grpc import add_FailureExtractorServiceServicer_to_server
-from plainserve_extractor.classifier.waiting_rules import Thresholds
+from plainserve_extractor.classifier.pod_rules import Thresholds
 from plainserve_extractor.controller.tracker import Tracker
 from plainserve_extractor.grpc import server
 

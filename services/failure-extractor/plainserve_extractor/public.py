@@ -3,6 +3,7 @@
 from plainserve.adapters.membership import WORKLOADS, built_in_membership, membership
 from plainserve_extractor.classifier import classify
 from plainserve_extractor.classifier.classification import to_failure
+from plainserve_extractor.classifier.pod_rules import Thresholds
 from plainserve_extractor.classifier.startup import (
     Readings,
     Step,
@@ -11,7 +12,6 @@ from plainserve_extractor.classifier.startup import (
     progress_of,
     step_of,
 )
-from plainserve_extractor.classifier.waiting_rules import Thresholds
 from plainserve_extractor.diagnosis import Diagnosis
 from plainserve_extractor.diagnosis.logs import diagnose, has_served
 

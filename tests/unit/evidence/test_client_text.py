@@ -4,7 +4,7 @@ import pytest
 
 from plainserve.failure.causes import RULES, Source
 from plainserve_extractor.classifier import classify
-from plainserve_extractor.classifier.waiting_rules import Thresholds
+from plainserve_extractor.classifier.pod_rules import Thresholds
 from plainserve_extractor.diagnosis import Diagnosis, stages, status_text
 from plainserve_extractor.diagnosis.logs import diagnose
 from tests.support.pods import at, container, exited, pod, stamp

@@ -12,10 +12,10 @@ from plainserve.api.pod import Pod, Terminated
 from plainserve.failure import EvidenceSource
 from plainserve.failure.lifetime import merge_failure
 from plainserve_extractor.classifier import classify, with_evidence
-from plainserve_extractor.classifier.enrichment import PodEvent, conclude
-from plainserve_extractor.classifier.waiting_rules import Thresholds
+from plainserve_extractor.classifier.evidence import PodEvent, conclude
+from plainserve_extractor.classifier.pod_rules import Thresholds
 from plainserve_extractor.diagnosis import Diagnosis
-from plainserve_extractor.diagnosis.log_run import of_run
+from plainserve_extractor.diagnosis.log_lines import of_run
 
 END = datetime(2026, 3, 4, 10, 0, tzinfo=UTC)
 RUN = Terminated(started_at=END - timedelta(minutes=1), finished_at=END)

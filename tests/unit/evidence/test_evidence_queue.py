@@ -9,7 +9,7 @@ import pytest
 
 from plainserve.api import labels
 from plainserve.api.meta import ObjectMeta
-from plainserve_extractor.classifier.waiting_rules import Thresholds
+from plainserve_extractor.classifier.pod_rules import Thresholds
 from plainserve_extractor.controller.tracker import Tracker
 from tests.unit.evidence.test_enrichment import END, crashed
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from plainserve_extractor.diagnosis.log_tail import LogTail
+from plainserve_extractor.diagnosis.log_lines import LogTail
 from plainserve_extractor.diagnosis.logs import diagnose
 
 ERROR = b"torch.OutOfMemoryError: CUDA out of memory."

@@ -9,8 +9,8 @@ from plainserve.failure.ending import is_disproved
 from plainserve.failure.lifetime import merge_failure
 from plainserve_extractor.classifier import History, classify, startup, with_evidence
 from plainserve_extractor.classifier.classification import to_failure
-from plainserve_extractor.classifier.enrichment import PodEvent, conclude, with_node_news
-from plainserve_extractor.classifier.waiting_rules import Thresholds
+from plainserve_extractor.classifier.evidence import PodEvent, conclude, with_node_news
+from plainserve_extractor.classifier.pod_rules import Thresholds
 from plainserve_extractor.diagnosis import Diagnosis
 from plainserve_extractor.diagnosis.stages import LogProgress, advance
 from tests.support.pods import at, condition, container, exited, pod, running, waiting

@@ -18,7 +18,7 @@ from plainserve.failure.lifetime import fault_of, merge_failure
 from plainserve_extractor.classifier import pod_rules
 from plainserve_extractor.classifier.classification import Classification, to_failure
 from plainserve_extractor.classifier.container_rules import container_failure
-from plainserve_extractor.classifier.waiting_rules import Thresholds, overdue
+from plainserve_extractor.classifier.pod_rules import Thresholds, overdue
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,7 @@ from plainserve.api.reasons import Reason
 from plainserve.failure import EvidenceSource, Failure, message
 from plainserve.failure.lifetime import Fault
 from plainserve.text.redaction import clean
-from plainserve_extractor.classifier import mesh
-from plainserve_extractor.diagnosis import Diagnosis
+from plainserve_extractor.diagnosis import Diagnosis, mesh
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from plainserve.text.redaction import clean
 from plainserve_extractor.classifier import History
 from plainserve_extractor.classifier.classification import Classification
 from plainserve_extractor.classifier.container_rules import is_downloader
-from plainserve_extractor.classifier.enrichment import PodEvent
-from plainserve_extractor.classifier.waiting_rules import Thresholds, last_step_at, overdue
+from plainserve_extractor.classifier.evidence import PodEvent
+from plainserve_extractor.classifier.pod_rules import Thresholds, last_step_at, overdue
 from plainserve_extractor.diagnosis import Diagnosis, probes, status_text
 from plainserve_extractor.diagnosis.stages import LogProgress
 

@@ -12,7 +12,7 @@ from plainserve.api.pod import Pod
 from plainserve.kube.client import Client
 from plainserve.kube.pacing import BurstDetector, PacedQueue, Urgency
 from plainserve_extractor.classifier.classification import Classification
-from plainserve_extractor.controller.evidence_reader import EvidenceRequest, read_evidence
+from plainserve_extractor.controller.readers import EvidenceRequest, read_evidence
 
 WAITING = Gauge("plainserve_evidence_waiting", "Failures whose log or Events wait to be read.")
 

@@ -3,24 +3,25 @@
 import asyncio
 import collections
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 
-from prometheus_client import Gauge
+from prometheus_client import Gauge, Histogram
 
 from plainserve.adapters.membership import membership
 from plainserve.api.meta import utc_now
 from plainserve.api.pod import Pod
-from plainserve.api.status import Progress
+from plainserve.api.status import Progress, Stage
 from plainserve.failure.startup import PodProgress, hides_progress, is_shown_beside_failure
 from plainserve.kube.client import Client
 from plainserve.kube.pacing import BurstDetector
 from plainserve_extractor.classifier import History, startup
 from plainserve_extractor.classifier.classification import Classification
 from plainserve_extractor.classifier.startup import Readings, Step
-from plainserve_extractor.controller.progress_reader import read_progress
-from plainserve_extractor.controller.stage_timer import StageTimer
-from plainserve_extractor.controller.updates import Updates
+from plainserve_extractor.controller import Updates
+from plainserve_extractor.controller.readers import read_progress
 
 WAITING = Gauge("plainserve_progress_waiting", "Starting pods whose new step is not published yet.")
 
@@ -31,6 +32,35 @@ _BETWEEN_READS_SECONDS = 0.135
 _REREAD_SECONDS = 3
 
 log = logging.getLogger(__name__)
+
+STAGE_SECONDS = Histogram(
+    "plainserve_startup_stage_seconds",
+    "Time that a pod spent in a stage, recorded when it becomes Ready.",
+    ["stage"],
+    buckets=(1, 5, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600),
+)
+
+
+class StageTimer:
+    """It goes by the times in the pod and its log, not by when we looked."""
+
+    def __init__(self) -> None:
+        self._seconds: defaultdict[str, float] = defaultdict(float)
+        self._open: tuple[str, datetime] | None = None
+
+    def note(self, progress: Progress) -> None:
+        if progress.since:
+            self._close(progress.since)
+            self._open = progress.stage, progress.since
+
+    def finish(self, ready_at: datetime) -> None:
+        self._close(ready_at)
+        for stage, seconds in self._seconds.items():
+            STAGE_SECONDS.labels(stage).observe(seconds)
+
+    def _close(self, at: datetime) -> None:
+        if self._open and (seconds := (at - self._open[1]).total_seconds()) > 0:
+            self._seconds[self._open[0]] += seconds
 
 
 @dataclass(slots=True, eq=False)
@@ -150,3 +180,8 @@ class ProgressTracker:
 
 def _progress(start: _Start) -> Progress:
     return startup.progress_of(start.pod.name, start.step, start.readings)
+
+
+# Prometheus sees no increase in a series that first appears with a value.
+for _stage in Stage:
+    STAGE_SECONDS.labels(_stage)

@@ -3,11 +3,11 @@
 It stands apart, because the Kubernetes client takes longer to import than `why --log` takes in all.
 """
 
-from plainserve_extractor.controller.evidence_reader import (
+from plainserve_extractor.controller.readers import (
     EvidenceRequest,
     EvidenceResult,
     read_evidence,
+    read_progress,
 )
-from plainserve_extractor.controller.progress_reader import read_progress
 
 __all__ = ["EvidenceRequest", "EvidenceResult", "read_evidence", "read_progress"]

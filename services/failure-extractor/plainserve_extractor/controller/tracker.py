@@ -6,6 +6,7 @@ import dataclasses
 import logging
 from collections.abc import Iterator
 
+from msgspec import structs
 from msgspec.structs import replace
 from prometheus_client import Counter
 
@@ -18,14 +19,14 @@ from plainserve.failure.lifetime import fault_of
 from plainserve.kube.client import Client
 from plainserve.service.broadcaster import Broadcaster
 from plainserve.v1 import extractor_pb2
-from plainserve_extractor.classifier import History, classify, enrichment, with_evidence
-from plainserve_extractor.classifier.classification import Classification
-from plainserve_extractor.classifier.waiting_rules import Thresholds
+from plainserve_extractor.classifier import History, classify, evidence, with_evidence
+from plainserve_extractor.classifier.classification import Classification, to_failure
+from plainserve_extractor.classifier.container_rules import healed_crash
+from plainserve_extractor.classifier.pod_rules import Thresholds
+from plainserve_extractor.controller import Change, Healed, Updates
 from plainserve_extractor.controller.evidence_queue import EvidenceQueue
-from plainserve_extractor.controller.evidence_reader import EvidenceRequest
-from plainserve_extractor.controller.healed import HealedCrashes
 from plainserve_extractor.controller.progress_tracker import ProgressTracker
-from plainserve_extractor.controller.updates import Change, Updates
+from plainserve_extractor.controller.readers import EvidenceRequest
 
 OCCURRENCES = Counter(
     "plainserve_pod_failures_total",
@@ -139,7 +140,7 @@ class Tracker:
             return False
         if classification.fault != fault_of(failure):
             return False  # the pod is between two tries
-        if not enrichment.has_more_to_read(classification):
+        if not evidence.has_more_to_read(classification):
             return False
         self.evidence_queue.open(EvidenceRequest(tracked.pod, classification), is_news=is_news)
         return True
@@ -172,7 +173,7 @@ class Tracker:
         # A later run may be waiting to be read, so a queued request is left alone.
         self._end_pending(tracked)
         self._cancel_reread(tracked)
-        if delay := enrichment.reread_after(request.classification, tracked.pod, utc_now()):
+        if delay := evidence.reread_after(request.classification, tracked.pod, utc_now()):
             tracked.reread = asyncio.get_running_loop().call_later(
                 delay.total_seconds(), lambda: self._request_evidence(tracked, is_news=False)
             )
@@ -211,3 +212,48 @@ class Tracker:
         if tracked.reread is not None:
             tracked.reread.cancel()
             tracked.reread = None
+
+
+# MERGED: Publishes the last crash of each Ready pod, which serving may never have seen stand.
+
+
+class HealedCrashes:
+    """Each is published once, after its log has been read."""
+
+    def __init__(self, feed: Updates, queue: EvidenceQueue | None) -> None:
+        self._feed, self._queue = feed, queue
+        self._unread: dict[str, EvidenceRequest] = {}
+
+    def on_pod(self, pod: Pod, cleared: Failure | None) -> None:
+        """`cleared` is the failure that this state of the pod has ended, if its log was read."""
+        crash = healed_crash(pod) if pod.ready else None
+        unread = self._unread.get(pod.uid)
+        if unread and not (crash and crash.since == unread.classification.since):
+            self.on_evidence(unread, None)
+        if crash is None or pod.uid in self._unread or self._is_published(pod, crash):
+            return
+        if cleared and cleared.last_exit_time == crash.since:
+            version = pod.metadata.resource_version
+            self._publish(structs.replace(cleared, resource_version=version))
+        elif self._queue and evidence.has_more_to_read(crash):
+            request = self._unread[pod.uid] = EvidenceRequest(pod, crash)
+            self._queue.open(request)
+        else:
+            self._publish(to_failure(crash, pod, utc_now()))
+
+    def on_evidence(self, request: EvidenceRequest, better: Classification | None) -> None:
+        if self._unread.get(request.pod.uid) is request:
+            del self._unread[request.pod.uid]
+            self._publish(to_failure(better or request.classification, request.pod, utc_now()))
+
+    def forget(self, pod: Pod) -> None:
+        if unread := self._unread.get(pod.uid):
+            self.on_evidence(unread, None)
+        self._feed.remove(("healed", pod.uid))
+
+    def _is_published(self, pod: Pod, crash: Classification) -> bool:
+        last = self._feed.get(("healed", pod.uid))
+        return isinstance(last, Healed) and last.failure.last_exit_time == crash.since
+
+    def _publish(self, failure: Failure) -> None:
+        self._feed.publish(("healed", failure.pod_uid), Healed(failure))

@@ -1,5 +1,7 @@
 """What a piece of text says about a failure."""
 
+import re
+
 import msgspec
 
 from plainserve.failure.causes import Rule
@@ -25,3 +27,37 @@ class Diagnosis(msgspec.Struct, frozen=True):
     def or_hint(self, hint: str) -> "Diagnosis":
         """With this fix, unless it has one."""
         return self if self.hint else Diagnosis(self.evidence, hint=hint)
+
+
+# MERGED: Drops what differs between two tries of the same failure, so that status is written once.
+
+
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+
+_REPLACEMENTS = tuple(
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r" ?\((?:Request ID|Amz CF ID|request_id)[:=][^()]{0,200}\)", ""),
+        (r"(?i),? ?\b(?:request|host) ?id: ?[\w=+/-]{8,}", ""),
+        (r"(?i) ?[(\[]pid[:= ] ?\d+[)\]]|,? ?\bpid[:= ] ?\d+", ""),
+        (r"\b([Pp]rocess) \d+\b", r"\1"),
+        (
+            r"(?: at)? ?\[?\b\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?",
+            "",
+        ),
+        (r" at 0x[0-9a-f]{6,16}", ""),
+        (r", retrying \d+ of \d+$", ""),
+        (r"(?<=placement group of specs) for \d+ seconds", ""),
+        (r"(?<=/dev/shm/nccl-)\w+", "*"),
+        (r"(?<=\d):\d{4,5}(?=->)", ""),  # the source port of a connection
+        (rf"(?<=/pods/){_UUID}", "*"),
+        (rf"\({_UUID}\)", ""),
+        (r'(?<=sandbox) "[0-9a-f]{64}"', ""),
+    )
+)
+
+
+def without_volatile(text: str) -> str:
+    for pattern, replacement in _REPLACEMENTS:
+        text = pattern.sub(replacement, text)
+    return text.strip()

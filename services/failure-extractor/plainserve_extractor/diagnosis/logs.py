@@ -4,21 +4,21 @@ import re
 
 from plainserve.failure.causes import Source, first_match, rule_for, rules_for
 from plainserve.text.redaction import clean
-from plainserve_extractor.diagnosis import Diagnosis, log_served, programs, signals
-from plainserve_extractor.diagnosis.log_errors import (
+from plainserve_extractor.diagnosis import Diagnosis, client_text, programs, signals
+from plainserve_extractor.diagnosis.log_lines import Level, last_lines, read_lines
+from plainserve_extractor.diagnosis.log_messages import (
     Kind,
     Message,
     is_harmless,
     is_traceback_scaffolding,
     read_messages,
 )
-from plainserve_extractor.diagnosis.log_lines import Level, last_lines, read_lines
-from plainserve_extractor.diagnosis.log_quote import quote
-from plainserve_extractor.diagnosis.log_root import (
+from plainserve_extractor.diagnosis.root_error import (
     WRAPPER,
     Error,
     best_advice,
     find_errors,
+    quote,
     root_of,
 )
 
@@ -47,10 +47,10 @@ def diagnose(
     lines = last_lines(log)
     reading = read_messages(read_lines(lines))
     served = served or reading.served
-    if served and (start := log_served.failed_start(reading.messages, exit_code)):
+    if served and (start := client_text.failed_start(reading.messages, exit_code)):
         errors, served = find_errors(start), False
     elif served:
-        errors = find_errors(log_served.last_words(reading.messages, exit_code), log_served.RULES)
+        errors = find_errors(client_text.last_words(reading.messages, exit_code), client_text.RULES)
     else:
         errors = find_errors(reading.messages)
     signal = signals.of_exit_code(exit_code)
@@ -101,7 +101,7 @@ def _explain(errors: list[Error], program: str | None, *, served: bool = False) 
     root = root_of(errors)
     evidence = quote(root.message.lines, root.rule)
     if served:
-        evidence = clean(log_served.in_known_words(evidence, root.rule))
+        evidence = clean(client_text.in_known_words(evidence, root.rule))
     message, rule = best_advice(root, errors)
     if rule is None:
         return Diagnosis(evidence)

@@ -4,8 +4,7 @@ import re
 
 from plainserve.failure.causes import Source, first_match, rules_for
 from plainserve.text.redaction import clean
-from plainserve_extractor.diagnosis import Diagnosis
-from plainserve_extractor.diagnosis.volatile import without_volatile
+from plainserve_extractor.diagnosis import Diagnosis, without_volatile
 
 _RULES = {source: rules_for(source) for source in Source}
 # Rules see more than is quoted, because a runtime puts the cause last.

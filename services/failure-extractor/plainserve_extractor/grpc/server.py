@@ -12,8 +12,8 @@ from plainserve.service.broadcaster import Chunk, TooSlowError
 from plainserve.service.metrics import STREAM_CONNECTED
 from plainserve.v1 import extractor_pb2 as pb
 from plainserve.v1 import extractor_pb2_grpc
+from plainserve_extractor.controller import Change, Healed, Update
 from plainserve_extractor.controller.tracker import Tracker
-from plainserve_extractor.controller.updates import Change, Healed, Update
 
 NAME = pb.DESCRIPTOR.services_by_name["FailureExtractorService"].full_name
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from dataclasses import replace
+from datetime import timedelta
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -14,18 +15,20 @@ from plainserve.api.pod import ContainerStatus, Pod, Terminated
 from plainserve.api.reasons import Reason
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError, KubeError
+from plainserve.kube.informer import list_all
 from plainserve.text.redaction import clean
-from plainserve_extractor.classifier import History, enrichment, startup
+from plainserve_extractor.classifier import History, evidence, startup
 from plainserve_extractor.classifier.classification import Classification
 from plainserve_extractor.classifier.container_rules import may_have_served
-from plainserve_extractor.classifier.enrichment import PodEvent
-from plainserve_extractor.controller.event_reader import list_events
-from plainserve_extractor.controller.progress_reader import read_progress
+from plainserve_extractor.classifier.evidence import PodEvent
+from plainserve_extractor.classifier.startup import Readings, Step
 from plainserve_extractor.diagnosis import Diagnosis, logs, stages
-from plainserve_extractor.diagnosis.log_run import of_run
-from plainserve_extractor.diagnosis.log_tail import LogTail
+from plainserve_extractor.diagnosis.log_lines import LogTail, of_run
+from plainserve_extractor.diagnosis.stages import LogProgress
 
-READS = Counter("plainserve_evidence_reads", "Reads of logs and Events.", ["source", "result"])
+EVIDENCE_READS = Counter(
+    "plainserve_evidence_reads", "Reads of logs and Events.", ["source", "result"]
+)
 
 # The size at which the kubelet rotates a log. A progress bar can put megabytes into one line.
 MAX_LOG_BYTES = 10 * 1024 * 1024
@@ -66,14 +69,14 @@ async def read_evidence(client: Client, request: EvidenceRequest) -> EvidenceRes
     reader = _Reader(client, request)
     diagnosis = await reader.log()
     pod, classification = request
-    subjects = enrichment.events_to_read(classification, pod, diagnosis)
+    subjects = evidence.events_to_read(classification, pod, diagnosis)
     events = [e for found in await asyncio.gather(*map(reader.events, subjects)) for e in found]
     if classification.reason == Reason.SCHEDULING_FAILED and not reader.obstacles:
-        better = enrichment.with_node_news(classification, pod, events, utc_now())
+        better = evidence.with_node_news(classification, pod, events, utc_now())
         return EvidenceResult(better, {})
     return EvidenceResult(
         await reader.obstacle(events)
-        or enrichment.conclude(classification, diagnosis, events, reader.address),
+        or evidence.conclude(classification, diagnosis, events, reader.address),
         reader.obstacles,
     )
 
@@ -92,7 +95,7 @@ class _Reader:
         if container is None:
             return Diagnosis()
         deadline = asyncio.get_running_loop().time() + _LOG_SECONDS
-        for previous in enrichment.runs_to_read(self._classification):
+        for previous in evidence.runs_to_read(self._classification):
             diagnosis, is_cut = await self._read_run(container, previous, _TAIL_LINES, deadline)
             if is_cut and (not diagnosis.evidence or logs.is_wrapper(diagnosis)):
                 earlier, _ = await self._read_run(container, previous, _FURTHER_BACK, deadline)
@@ -117,7 +120,7 @@ class _Reader:
         else:
             self._answered = True
             self.obstacles.pop("log", None)
-            READS.labels("log", "ok").inc()
+            EVIDENCE_READS.labels("log", "ok").inc()
         if not whole and sizes is _FURTHER_BACK:
             return Diagnosis(), False  # the rest shows whether the engine survived
         is_cut = whole and tail.lines >= sizes[0]
@@ -162,12 +165,14 @@ class _Reader:
         except (KubeError, TimeoutError) as error:
             self._note("events", error)
             return []
-        READS.labels("events", "ok").inc()
+        EVIDENCE_READS.labels("events", "ok").inc()
         return events
 
     def _note(self, source: str, error: Exception) -> None:
         self.obstacles.setdefault(source, error)
-        READS.labels(source, "timeout" if isinstance(error, TimeoutError) else "error").inc()
+        EVIDENCE_READS.labels(
+            source, "timeout" if isinstance(error, TimeoutError) else "error"
+        ).inc()
         log.debug("cannot read evidence", extra={"source": source, "error": clean(str(error))})
 
 
@@ -196,3 +201,69 @@ def _address(tail: LogTail) -> str:
     return stages.advance(
         stages.LogProgress(), bytes(tail).decode(errors="replace"), utc_now()
     ).address
+
+
+# MERGED: Reads the next stretch of a starting container's log, or its pod's Events.
+
+
+PROGRESS_READS = Counter(
+    "plainserve_progress_reads", "Reads of starting pods' logs and Events.", ["source", "result"]
+)
+
+_PROGRESS_SECONDS = 3
+# vLLM logs up to 4,000 lines and 600 KB while it starts, at the level DEBUG.
+_PROGRESS_LINES, _PROGRESS_BYTES = 5000, 1024 * 1024
+
+
+async def read_progress(client: Client, pod: Pod, step: Step, known: Readings) -> Readings:
+    """If the read fails, what is known stands."""
+    now = utc_now()
+    source = startup.next_source(step, known, now)
+    try:
+        async with asyncio.timeout(_PROGRESS_SECONDS):
+            if source == "log":
+                known = replace(known, log=await _read_new_lines(client, pod, step, known.log))
+                # A probe is called overdue only once its Events have been read.
+                now = min(now, known.log.listening_since or now)
+            else:
+                events = await list_events(client, pod.namespace, {"uid": pod.uid})
+                known = replace(known, event=startup.telling_event(step, events))
+    except (KubeError, TimeoutError) as error:
+        PROGRESS_READS.labels(
+            source, "timeout" if isinstance(error, TimeoutError) else "error"
+        ).inc()
+        return known
+    PROGRESS_READS.labels(source, "ok").inc()
+    return replace(known, read_at=now)
+
+
+async def _read_new_lines(client: Client, pod: Pod, step: Step, known: LogProgress) -> LogProgress:
+    query = {
+        "container": step.container,
+        "timestamps": "true",
+        "tailLines": str(_PROGRESS_LINES),
+        "limitBytes": str(_PROGRESS_BYTES),
+    }
+    if known.read_to:
+        query["sinceTime"] = known.read_to.isoformat()
+    log = bytearray()
+    async with client.stream("GET", kinds.POD.path(pod.namespace, pod.name, "log"), query) as body:
+        while len(log) < _PROGRESS_BYTES and (piece := await body.read(_PROGRESS_BYTES)):
+            log += piece
+    found = stages.advance(known, log.decode(errors="replace"), utc_now())
+    if len(log) >= _PROGRESS_BYTES and known.read_to and found.read_to == known.read_to:
+        # One second holds more than we read, such as a huge progress bar, so the rest is skipped.
+        return replace(found, read_to=known.read_to + timedelta(seconds=1))
+    return found
+
+
+# MERGED: Lists the Events of one object.
+
+
+_POD_EVENT = kinds.Kind("v1", "Event", "events", PodEvent)
+
+
+async def list_events(client: Client, namespace: str, subject: dict[str, str]) -> list[PodEvent]:
+    fields = (f"involvedObject.{field}={value}" for field, value in subject.items())
+    events, _ = await list_all(client, _POD_EVENT, namespace, {"fieldSelector": ",".join(fields)})
+    return events

@@ -13,9 +13,9 @@ from itertools import takewhile
 from plainserve.failure.causes import Rule, Source, rules_for
 from plainserve.failure.retries import FUTILE
 from plainserve_extractor.diagnosis import programs, signals
-from plainserve_extractor.diagnosis.log_errors import Kind, Message
 from plainserve_extractor.diagnosis.log_lines import Level
-from plainserve_extractor.diagnosis.log_root import LOG_RULES, WRAPPER
+from plainserve_extractor.diagnosis.log_messages import Kind, Message
+from plainserve_extractor.diagnosis.root_error import LOG_RULES, WRAPPER
 
 # An engine that has served has proved its spec, so no request may make that look hopeless.
 RULES = tuple(
