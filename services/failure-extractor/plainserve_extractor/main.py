@@ -2,7 +2,6 @@
 
 import argparse
 from datetime import timedelta
-from functools import partial
 
 from plainserve.adapters import membership
 from plainserve.api import kinds
@@ -11,7 +10,6 @@ from plainserve.kube.client import Client
 from plainserve.kube.informer import Informer
 from plainserve.service import flags, process
 from plainserve.service.metrics import StateGauge
-from plainserve.v1.extractor_pb2_grpc import add_FailureExtractorServiceServicer_to_server
 from plainserve_extractor.classifier.pod_rules import Thresholds
 from plainserve_extractor.controller.tracker import Tracker
 from plainserve_extractor.grpc import server
@@ -68,7 +66,7 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
     servicer = server.FailureExtractor(tracker, [informer.synced for informer in informers])
     return process.Service(
         grpc_name=server.NAME,
-        add_to_server=partial(add_FailureExtractorServiceServicer_to_server, servicer),
+        add_to_server=servicer.add_to_server,
         needs=[kinds.POD],
         caches=informers,
         jobs=[job.run for job in (tracker.evidence_queue, tracker.progress) if job],
@@ -83,10 +81,17 @@ def main() -> None:
         metrics_port=9101,
     )
     parser.option(
-        "--stall-seconds", flags.positive, "300", "how long a container may take to be created"
+        "--stall-seconds",
+        flags.positive,
+        "300",
+        "how long a container may take to be created, its image pull included, before the reason "
+        "is PodStartupStalled",
     )
     parser.option(
-        "--load-seconds", flags.positive, "1800", "how long an engine may run before it is ready"
+        "--load-seconds",
+        flags.positive,
+        "1800",
+        "how long an engine may run without becoming ready before the reason is EngineNotReady",
     )
     parser.option(
         "--workloads",
@@ -95,5 +100,7 @@ def main() -> None:
         "whose pods to classify besides ModelServings': kserve, leaderworkerset, kuberay, all for "
         "those three, deployment, statefulset or pod",
     )
-    parser.switch("--read-logs", "read logs and Events to find root causes", default=True)
+    parser.switch(
+        "--read-logs", "read logs and Events to find causes and start-up stages", default=True
+    )
     process.run(parser, _build)

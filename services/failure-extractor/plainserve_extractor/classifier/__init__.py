@@ -1,7 +1,9 @@
 """Finds why a pod is not serving, from its state, its history and the time.
 
-The reason comes from structured fields alone, and the first matching rule wins. What a log or
-an Event says never picks the reason, but may show that a wait is in vain, or a failure only a wait.
+The reason comes from structured fields alone, and the first matching rule of pod_rules.py and
+container_rules.py wins. evidence.py then adds what a log or an Event says. That never picks the
+reason, but may show that a wait is in vain, or that a failure is only a wait. startup.py finds the
+stage of a pod that is still starting.
 """
 
 from collections.abc import Mapping
@@ -18,7 +20,7 @@ from plainserve.failure.lifetime import fault_of, merge_failure
 from plainserve_extractor.classifier import pod_rules
 from plainserve_extractor.classifier.classification import Classification, to_failure
 from plainserve_extractor.classifier.container_rules import container_failure
-from plainserve_extractor.classifier.pod_rules import Thresholds, overdue
+from plainserve_extractor.classifier.pod_rules import Thresholds
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,31 +35,32 @@ class History:
     was_ready: bool = False
     recheck_at: datetime | None = None
     """When the classification will change even if the pod does not."""
-    obstacle: Classification | None = None
-    """What its progress shows to keep the pod from ever starting."""
+    early_failure: Classification | None = None
+    """A failure that is certain before its time is up, as the pod's log or Events show."""
     node_is_coming: bool = False
-    """An autoscaler has said so."""
+    """An autoscaler's Event has said that it is adding a node."""
 
 
 def classify(history: History | None, pod: Pod, now: datetime, thresholds: Thresholds) -> History:
-    history = _learn(history, pod)
+    """The pod's history after this state. Pass None for a pod that has not been seen before."""
+    history = _note_healthy_runs(history, pod)
     old = history.failure
     classification = pod_rules.disruption(pod)
     if classification is None and pod.terminating:
         # A healthy pod that is deleted ends as Failed with exit code 137.
         return replace(history, recheck_at=None)
-    classification = classification or _judge(pod, history, thresholds)
+    classification = classification or _first_matching_rule(pod, history, thresholds)
     is_timed = classification is None or classification.is_premature
     if classification is None and not pod.ready:
-        classification = overdue(pod, thresholds, was_ready=history.was_ready)
-    obstacle = history.obstacle
-    if obstacle and not (classification and classification.fault == obstacle.fault):
-        history = replace(history, obstacle=None)
+        classification = pod_rules.overdue(pod, thresholds, was_ready=history.was_ready)
+    early_failure = history.early_failure
+    if early_failure and not (classification and classification.fault == early_failure.fault):
+        history = replace(history, early_failure=None)
     recheck_at = None
     if is_timed and classification and classification.since and classification.since > now:
         recheck_at = classification.since
         classification = None
-    shown = history.obstacle or classification
+    shown = history.early_failure or classification
     awaits_node = history.node_is_coming and now < pod_rules.node_wait_ends(pod)
     if awaits_node and shown and shown.reason == Reason.SCHEDULING_FAILED:
         shown, recheck_at = pod_rules.awaiting_node(shown), pod_rules.node_wait_ends(pod)
@@ -68,7 +71,29 @@ def classify(history: History | None, pod: Pod, now: datetime, thresholds: Thres
     return replace(history, failure=failure, classification=classification, recheck_at=recheck_at)
 
 
-def _judge(pod: Pod, history: History, thresholds: Thresholds) -> Classification | None:
+def with_evidence(
+    history: History, classification: Classification, pod: Pod, now: datetime
+) -> History:
+    """Takes a classification that a log or an Event has added to, if its fault still stands."""
+    old, new = history.failure, to_failure(classification, pod, now)
+    if old is None or fault_of(old) != fault_of(new) or history.early_failure:
+        return history
+    if new.reason == Reason.SCHEDULING_FAILED:
+        history = replace(history, node_is_coming=new.cause == NODE_COMING)
+        if new.evidence_source < EvidenceSource.EVENT:
+            return history  # the pod may have newer words, so `classify` makes the failure
+    better = msgspec.structs.replace(
+        new,
+        restart_count=old.restart_count,
+        last_exit_time=old.last_exit_time,
+        raw_reason=old.raw_reason,
+    )
+    return replace(history, failure=merge_failure(old, better))
+
+
+def _first_matching_rule(
+    pod: Pod, history: History, thresholds: Thresholds
+) -> Classification | None:
     if ending := pod_rules.ending(pod):
         return ending
     if pod.ready:
@@ -81,7 +106,7 @@ def _judge(pod: Pod, history: History, thresholds: Thresholds) -> Classification
     return classification or pod_rules.lost_node(pod)
 
 
-def _learn(history: History | None, pod: Pod) -> History:
+def _note_healthy_runs(history: History | None, pod: Pod) -> History:
     """Notes which runs went well. For a pod that is new to us, its timestamps must tell."""
     running = [container for container in pod.containers if container.state.running]
     if pod.ready:
@@ -106,23 +131,3 @@ def _learn(history: History | None, pod: Pod) -> History:
         else history.healthy_restart_counts,
         was_ready=pod.ready or (history.was_ready and not restarted),
     )
-
-
-def with_evidence(
-    history: History, classification: Classification, pod: Pod, now: datetime
-) -> History:
-    """Takes a classification that a log or an Event has added to, if its fault still stands."""
-    old, new = history.failure, to_failure(classification, pod, now)
-    if old is None or fault_of(old) != fault_of(new) or history.obstacle:
-        return history
-    if new.reason == Reason.SCHEDULING_FAILED:
-        history = replace(history, node_is_coming=new.cause == NODE_COMING)
-        if new.evidence_source < EvidenceSource.EVENT:
-            return history  # the pod may have newer words, so `classify` makes the failure
-    better = msgspec.structs.replace(
-        new,
-        restart_count=old.restart_count,
-        last_exit_time=old.last_exit_time,
-        raw_reason=old.raw_reason,
-    )
-    return replace(history, failure=merge_failure(old, better))

@@ -25,14 +25,14 @@ class Classification:
     since: datetime | None = None
     diagnosis: Diagnosis = field(default_factory=Diagnosis)
     source: EvidenceSource = EvidenceSource.POD_STATUS
-    spare_hint: str = ""
+    fallback_hint: str = ""
     """The fix to give with an error from the log that has none of its own."""
     was_ready: bool = False
     """The pod has lost its readiness, so its probe is known to be right."""
     had_clients: bool = False
     """The run that ended was Ready, so its probes' output may hold a request."""
     is_premature: bool = False
-    """It holds only from `since` on, though the pod shows it already."""
+    """The pod shows this state already, but it is a failure only from `since` on."""
 
     @property
     def fault(self) -> Fault:

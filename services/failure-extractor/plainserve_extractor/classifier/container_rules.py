@@ -1,4 +1,4 @@
-"""The rules about containers. Each row of the table is tried on all of them before the next."""
+"""The rules about containers. Each is tried on all of a pod's containers before the next."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -43,7 +43,7 @@ _MESSAGE_BYTES, _MESSAGE_LINES = 2000, 78
 def container_failure(pod: Pod, healthy_restart_counts: Mapping[str, int]) -> Classification | None:
     """`healthy_restart_counts` has, per container, the restart count of a run that went well.
 
-    The exit before that run is history, though the status still shows it.
+    The exit before that run is no failure any more, though the status still shows it.
     """
     suspects = [
         container
@@ -71,8 +71,8 @@ def container_failure(pod: Pod, healthy_restart_counts: Mapping[str, int]) -> Cl
     return None
 
 
-def healed_crash(pod: Pod) -> Classification | None:
-    """The latest exit of a Ready pod's containers, each of which shows its last one for good."""
+def past_crash(pod: Pod) -> Classification | None:
+    """The latest crash of a Ready pod's containers. A status keeps showing its last exit."""
     restarted = [
         msgspec.structs.replace(container, ready=False)
         for container in pod.long_running
@@ -174,7 +174,10 @@ def _initialisation(pod: Pod, container: ContainerStatus) -> Classification | No
         return None
     reason = Reason.DOWNLOADER_FAILED if is_downloader(container) else Reason.INIT_FAILED
     return _exit(
-        reason, container, run, _output(run.message, run.exit_code, container.image, served=False)
+        reason,
+        container,
+        run,
+        _diagnose_termination_message(run.message, run.exit_code, container.image, served=False),
     )
 
 
@@ -188,18 +191,22 @@ def _crash(pod: Pod, container: ContainerStatus) -> Classification | None:
         len(run.message.encode()) >= _MESSAGE_BYTES or run.message.count("\n") >= _MESSAGE_LINES
     )
     served = may_have_served(pod, container, log_is_cut=is_cut)
-    diagnosis = _output(run.message, run.exit_code, container.image, served=served).or_hint(hint)
+    diagnosis = _diagnose_termination_message(
+        run.message, run.exit_code, container.image, served=served
+    ).or_hint(hint)
     return replace(
         _exit(Reason.CRASHED, container, run, diagnosis),
-        spare_hint=hint,
+        fallback_hint=hint,
         had_clients=may_have_served(pod, container, log_is_cut=True),
     )
 
 
 # Each state of a restart cycle repeats the message, and replicas often fail with the same one.
 @functools.lru_cache(maxsize=256)
-def _output(message: str, exit_code: int, image: str, *, served: bool) -> Diagnosis:
-    # Our check writes its one line to the message's file, which no request can.
+def _diagnose_termination_message(
+    message: str, exit_code: int, image: str, *, served: bool
+) -> Diagnosis:
+    # The hang check writes its one line to the termination message, which no request can do.
     served = served and not (HUNG.search(message.lower()) and "\n" not in message.strip())
     diagnosis = logs.diagnose(message, exit_code=exit_code, image=image, served=served)
     if diagnosis.evidence or diagnosis.cause or served or logs.has_served(message):

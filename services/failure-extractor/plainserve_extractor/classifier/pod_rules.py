@@ -1,4 +1,4 @@
-"""The rules about a pod as a whole: disruption, admission, scheduling and its node."""
+"""The rules about a pod as a whole: disruption, admission, scheduling, and taking too long."""
 
 import re
 from dataclasses import dataclass, replace
@@ -46,9 +46,19 @@ _NODE_COMING = rule_for(NODE_COMING, Source.FIELDS)
 # Both then try again for ever, so the time counts from the scheduler's first refusal.
 _NODE_WAIT = timedelta(minutes=20)
 
+# Long enough for a mesh that lets the peers through in some way that the pod does not show.
+_PEER_WAIT = timedelta(minutes=1)
+_KUBELET_SILENT = rule_for("KubeletNotResponding", Source.FIELDS)
 
-def _node(pod: Pod) -> str:
-    return f"node {pod.spec.node_name}" if pod.spec.node_name else "its node"
+
+@dataclass(frozen=True)
+class Thresholds:
+    """How long each step of a start-up may take before it is reported."""
+
+    scheduler: timedelta = timedelta(seconds=30)
+    stall: timedelta = timedelta(minutes=5)
+    load: timedelta = timedelta(minutes=30)
+    init: timedelta = timedelta(hours=2)
 
 
 def disruption(pod: Pod) -> Classification | None:
@@ -75,7 +85,7 @@ def disruption(pod: Pod) -> Classification | None:
 
 
 def ending(pod: Pod) -> Classification | None:
-    """A pod that failed only because a container did is left to the container rules."""
+    """The pod was rejected or has ended. If only a container failed, the container rules say so."""
     status = pod.status
     if status.phase == "Failed" and _rejected(status.reason, status.message):
         return Classification(
@@ -92,14 +102,6 @@ def ending(pod: Pod) -> Classification | None:
     return None
 
 
-def _rejected(reason: str, message: str) -> bool:
-    return (
-        reason.startswith("OutOf")
-        or reason in _ADMISSION_REASONS
-        or message.startswith("Pod was rejected")
-    )
-
-
 def termination(pod: Pod) -> Classification:
     raw_reason = pod.status.reason or pod.status.phase
     hint = _ENDING_HINTS.get(raw_reason, "")
@@ -114,7 +116,7 @@ def termination(pod: Pod) -> Classification:
     )
 
 
-def scheduling(pod: Pod, gang_patience: timedelta) -> Classification | None:
+def scheduling(pod: Pod, gang_timeout: timedelta) -> Classification | None:
     """The classification holds from its `since` on, which may be still to come."""
     condition = pod.condition("PodScheduled")
     if condition is None or condition.status != "False" or pod.spec.node_name:
@@ -135,18 +137,10 @@ def scheduling(pod: Pod, gang_patience: timedelta) -> Classification | None:
         Reason.SCHEDULING_FAILED,
         "cannot be scheduled",
         condition.reason,
-        since=since + gang_patience if is_early else condition.last_transition_time,
+        since=since + gang_timeout if is_early else condition.last_transition_time,
         diagnosis=Diagnosis.of(_GANG_INCOMPLETE, diagnosis.evidence) if is_early else diagnosis,
         is_premature=is_early,
     )
-
-
-def _lacks_members(message: str) -> bool:
-    found = _GANG_COUNTS.search(message)
-    pairs = (part.split() for part in found[1].split(", ")[1:]) if found else ()
-    counts = {state: int(count) for count, state in pairs}
-    members = sum(count for state, count in counts.items() if state not in _NO_MEMBERS)
-    return members < counts.get("minAvailable", 0)
 
 
 def node_wait_ends(pod: Pod) -> datetime:
@@ -169,36 +163,18 @@ def lost_node(pod: Pod) -> Classification | None:
     )
 
 
-# MERGED: The rules about pods that report nothing wrong, and are judged by how long they take.
-
-
-# Long enough for a mesh that lets the peers through in some way that the pod does not show.
-_PEERS_MEET = timedelta(minutes=1)
-_KUBELET_SILENT = rule_for("KubeletNotResponding", Source.FIELDS)
-
-
-@dataclass(frozen=True)
-class Thresholds:
-    """How long each step of a start-up may take before it is reported."""
-
-    scheduler: timedelta = timedelta(seconds=30)
-    stall: timedelta = timedelta(minutes=5)
-    load: timedelta = timedelta(minutes=30)
-    init: timedelta = timedelta(hours=2)
-
-
 def overdue(pod: Pod, thresholds: Thresholds, *, was_ready: bool) -> Classification | None:
-    """The classification that holds from its `since` on, if the pod stays as it is."""
+    """For a pod that reports nothing wrong: the failure that it will have from `since` on."""
     if not pod.scheduled:
-        return _unanswered(pod, thresholds)
+        return _scheduler_silent(pod, thresholds)
     for container in pod.status.init_container_statuses:
         if pod.runs_to_completion(container.name) and container.running_since:
-            cut_off = mesh.holds_peers_up(pod, container.name)
+            cut_off = mesh.explain_peer_wait(pod, container.name)
             return Classification(
                 Reason.STARTUP_STALLED,
                 "is still running, and the engine waits for it",
                 container=container,
-                since=container.running_since + (_PEERS_MEET if cut_off else thresholds.init),
+                since=container.running_since + (_PEER_WAIT if cut_off else thresholds.init),
                 diagnosis=cut_off or Diagnosis(hint=HINTS["init_still_running"]),
             )
     uncreated = [container for container in pod.containers if container.state.waiting]
@@ -207,7 +183,36 @@ def overdue(pod: Pod, thresholds: Thresholds, *, was_ready: bool) -> Classificat
     return _unready(pod, thresholds, was_ready=was_ready)
 
 
-def _unanswered(pod: Pod, thresholds: Thresholds) -> Classification:
+def last_step_at(pod: Pod) -> datetime:
+    """When the pod was scheduled, or one of its containers last started or finished."""
+    steps = [pod.changed_at("PodScheduled") or pod.metadata.creation_timestamp]
+    for other in pod.containers:
+        finished = other.state.terminated.finished_at if other.state.terminated else None
+        steps += filter(None, (other.running_since, finished))
+    return max(steps)
+
+
+def _node(pod: Pod) -> str:
+    return f"node {pod.spec.node_name}" if pod.spec.node_name else "its node"
+
+
+def _rejected(reason: str, message: str) -> bool:
+    return (
+        reason.startswith("OutOf")
+        or reason in _ADMISSION_REASONS
+        or message.startswith("Pod was rejected")
+    )
+
+
+def _lacks_members(message: str) -> bool:
+    found = _GANG_COUNTS.search(message)
+    pairs = (part.split() for part in found[1].split(", ")[1:]) if found else ()
+    counts = {state: int(count) for count, state in pairs}
+    members = sum(count for state, count in counts.items() if state not in _NO_MEMBERS)
+    return members < counts.get("minAvailable", 0)
+
+
+def _scheduler_silent(pod: Pod, thresholds: Thresholds) -> Classification:
     scheduler = pod.spec.scheduler_name or "default-scheduler"
     hint = (
         "default_scheduler_silent" if scheduler == "default-scheduler" else "other_scheduler_silent"
@@ -228,15 +233,6 @@ def _claim(claim: PodResourceClaim) -> str:
     if claim.resource_claim_name:
         return f'ResourceClaim "{claim.resource_claim_name}"'
     return f'a claim from ResourceClaimTemplate "{claim.resource_claim_template_name}"'
-
-
-def last_step_at(pod: Pod) -> datetime:
-    """When the pod was scheduled, or one of its containers last started or finished."""
-    steps = [pod.changed_at("PodScheduled") or pod.metadata.creation_timestamp]
-    for other in pod.containers:
-        finished = other.state.terminated.finished_at if other.state.terminated else None
-        steps += filter(None, (other.running_since, finished))
-    return max(steps)
 
 
 def _stalled(pod: Pod, container: ContainerStatus | None, thresholds: Thresholds) -> Classification:

@@ -16,9 +16,9 @@ from plainserve.text.redaction import clean
 from plainserve_extractor.classifier import History
 from plainserve_extractor.classifier.classification import Classification
 from plainserve_extractor.classifier.container_rules import is_downloader
-from plainserve_extractor.classifier.evidence import PodEvent
 from plainserve_extractor.classifier.pod_rules import Thresholds, last_step_at, overdue
 from plainserve_extractor.diagnosis import Diagnosis, probes, status_text
+from plainserve_extractor.diagnosis.events import PodEvent, creation_event, probe_event
 from plainserve_extractor.diagnosis.stages import LogProgress
 
 _BEING_CREATED = ("ContainerCreating", "PodInitializing")
@@ -29,7 +29,7 @@ _PROBED_WITHIN = timedelta(seconds=15)
 # The probe may be meant for a proxy in the same pod, which starts only once the engine listens.
 _MISDIRECTED_AFTER = timedelta(minutes=2)
 
-Source = Literal["log", "events"]
+ReadSource = Literal["log", "events"]
 
 
 class Step(NamedTuple):
@@ -38,7 +38,7 @@ class Step(NamedTuple):
     stage: Stage
     since: datetime
     container: str = ""
-    source: Source | None = None
+    source: ReadSource | None = None
     """Where more can be read."""
     detail: str = ""
 
@@ -49,12 +49,12 @@ class Readings:
 
     log: LogProgress = field(default_factory=LogProgress)
     event: PodEvent | None = None
-    """The latest that bears on the step."""
+    """The latest Event that is about the step."""
     read_at: datetime | None = None
 
 
 def step_of(pod: Pod, history: History) -> Step | None:
-    """None if the pod is not starting: it has served in this run, is going, or waits to retry."""
+    """None if the pod is not starting: it served in this run, is ending, or waits to retry."""
     failure, classification = history.failure, history.classification
     served = history.was_ready or (classification is not None and classification.was_ready)
     if served or pod.terminating or pod.ended or (failure and failure.reason in DISRUPTIONS):
@@ -93,22 +93,15 @@ def _awaited_container(pod: Pod) -> ContainerStatus | None:
     return min(unready, key=lambda container: container.name == "runtime", default=None)
 
 
-def next_source(step: Step, readings: Readings, now: datetime) -> Source | None:
+def next_source(step: Step, readings: Readings, now: datetime) -> ReadSource | None:
     """Once an engine listens, only the Events of its probes can say why it is not Ready."""
     return "events" if _is_probe_overdue(readings.log, now) else step.source
 
 
-def telling_event(step: Step, events: Sequence[PodEvent]) -> PodEvent | None:
-    def bears_on_step(event: PodEvent) -> bool:
-        if step.source == "log":
-            here = f"{{{step.container}}}"
-            return event.reason == "Unhealthy" and here in (
-                event.involved_object.field_path or here
-            )
-        is_obstacle = event.type == "Warning" and event.reason != "FailedScheduling"
-        return event.time >= step.since and (is_obstacle or event.reason in ("Pulling", "Pulled"))
-
-    return max(filter(bears_on_step, events), key=lambda e: (e.time, e.version), default=None)
+def event_of_step(step: Step, events: Sequence[PodEvent]) -> PodEvent | None:
+    if step.source == "log":
+        return probe_event(events, step.container)
+    return creation_event(events, step.since)
 
 
 def obstacle_of(pod: Pod, step: Step, readings: Readings) -> Classification | None:
@@ -117,7 +110,7 @@ def obstacle_of(pod: Pod, step: Step, readings: Readings) -> Classification | No
     if step.source == "events" and event and event.type == "Warning":
         diagnosis, since = status_text.pod_event(event.message), step.since
     else:
-        found = _why_not_reached(pod, step, readings)
+        found = _why_probe_cannot_pass(pod, step, readings)
         diagnosis, since = found or Diagnosis(), readings.log.listening_since or step.since
     if diagnosis.cause not in EARLY_FAILURE_CAUSES:
         return None
@@ -125,7 +118,7 @@ def obstacle_of(pod: Pod, step: Step, readings: Readings) -> Classification | No
     return due and replace(due, since=since, diagnosis=diagnosis, source=EvidenceSource.EVENT)
 
 
-def _why_not_reached(pod: Pod, step: Step, readings: Readings) -> Diagnosis | None:
+def _why_probe_cannot_pass(pod: Pod, step: Step, readings: Readings) -> Diagnosis | None:
     log, event, spec = readings.log, readings.event, pod.container_spec(step.container)
     if log.listening_since is None or pod.runs_to_completion(step.container):
         return None

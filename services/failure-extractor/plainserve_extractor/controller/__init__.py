@@ -1,28 +1,38 @@
-"""Tracks pods, and reads their logs and Events."""
+"""Tracks pods, reads their logs and Events, and publishes the updates that are defined here.
 
+tracker.py classifies each state of a pod, and evidence_queue.py decides when a failure's log and
+Events are read. progress_tracker.py follows the pods that are starting. readers.py does the reads.
+"""
+
+from enum import Enum, auto
 from typing import Literal, NamedTuple, TypeAlias
 
 from plainserve.failure import Failure
 from plainserve.failure.startup import PodProgress
 from plainserve.service.broadcaster import Broadcaster
-from plainserve.v1 import extractor_pb2
-
-# MERGED: What the extractor publishes. It all goes on one feed, so a subscriber gets it in order.
 
 
-class Change(NamedTuple):
-    """A failure that stands, has cleared or has lost its pod, as subscribers are told of it."""
+class FailureState(Enum):
+    """extractor.proto describes each value."""
 
-    state: "extractor_pb2.FailureState.ValueType"
+    STANDING = auto()
+    CLEARED = auto()
+    POD_DELETED = auto()
+
+
+class FailureChange(NamedTuple):
+    """A failure that stands, has cleared or has lost its pod."""
+
+    state: FailureState
     failure: Failure
 
 
-class Healed(NamedTuple):
-    """The last crash of a pod that is Ready again."""
+class PastCrash(NamedTuple):
+    """The last crash of a pod that is Ready again. extractor.proto calls it `healed`."""
 
     failure: Failure
 
 
-Update: TypeAlias = Change | Healed | PodProgress
-Updates: TypeAlias = Broadcaster[tuple[Literal["failure", "healed", "progress"], str], Update]
-"""By the topic and the pod's UID."""
+Update: TypeAlias = FailureChange | PastCrash | PodProgress
+Updates: TypeAlias = Broadcaster[tuple[Literal["failure", "past crash", "progress"], str], Update]
+"""By the topic and the pod's UID. One stream has them all, so a subscriber gets them in order."""

@@ -38,7 +38,7 @@ class EvidenceQueue:
         self._requests: dict[Key, dict[str, EvidenceRequest]] = {}
         WAITING.set_function(lambda: sum(map(len, self._requests.values())))
 
-    def open(self, request: EvidenceRequest, *, is_news: bool = True) -> None:
+    def add(self, request: EvidenceRequest, *, is_news: bool = True) -> None:
         workload = _workload(request.pod)
         self._requests.setdefault(workload, {})[request.pod.uid] = request
         self._workloads.add(workload, _urgency(request))
@@ -77,7 +77,7 @@ class EvidenceQueue:
 
 
 def _urgency(request: EvidenceRequest) -> Urgency:
-    """A failure whose cause the pod has told already can wait."""
+    """A failure can wait if the pod's status has given its cause already."""
     # Recovery is about to delete a pod that has ended.
     can_wait = request.classification.diagnosis.cause and not request.pod.ended
     return Urgency.LATER if can_wait else Urgency.NOW

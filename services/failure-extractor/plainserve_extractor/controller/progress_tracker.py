@@ -41,8 +41,8 @@ STAGE_SECONDS = Histogram(
 )
 
 
-class StageTimer:
-    """It goes by the times in the pod and its log, not by when we looked."""
+class _StageTimer:
+    """Times the stages of one start-up, by the times in the pod and its log."""
 
     def __init__(self) -> None:
         self._seconds: defaultdict[str, float] = defaultdict(float)
@@ -64,36 +64,36 @@ class StageTimer:
 
 
 @dataclass(slots=True, eq=False)
-class _Start:
+class _TrackedStep:
     """One step of one pod."""
 
     pod: Pod
     step: Step
-    timer: StageTimer
+    timer: _StageTimer
     has_failed: bool = False
     is_new: bool = True
     readings: Readings = field(default_factory=Readings)
 
 
 class ProgressTracker:
-    """Progress is never urgent, so it waits for a pause in the pods' events."""
+    """Publishes the stage of each starting pod. That is never urgent, so it waits out bursts."""
 
     def __init__(
         self,
-        feed: Updates,
+        updates: Updates,
         reader: Client | None,
         on_read: Callable[[Pod, Classification | None], None],
     ) -> None:
-        """After each read, `on_read` is told what keeps the pod from ever starting, if anything."""
-        self._feed, self._reader, self._on_read = feed, reader, on_read
+        """After each read, `on_read` is given the pod's early failure, or None."""
+        self._updates, self._reader, self._on_read = updates, reader, on_read
         self._bursts = BurstDetector()
-        self._starts: dict[str, _Start] = {}
-        self._new: asyncio.Queue[tuple[float, _Start, bool]] = asyncio.Queue()
-        self._to_read: asyncio.Queue[tuple[float, _Start]] = asyncio.Queue()
-        WAITING.set_function(lambda: sum(start.is_new for start in self._starts.values()))
+        self._steps: dict[str, _TrackedStep] = {}
+        self._new: asyncio.Queue[tuple[float, _TrackedStep, bool]] = asyncio.Queue()
+        self._to_read: asyncio.Queue[tuple[float, _TrackedStep]] = asyncio.Queue()
+        WAITING.set_function(lambda: sum(tracked.is_new for tracked in self._steps.values()))
 
     def pods(self) -> Iterator[PodProgress]:
-        return (update for update in self._feed.values() if isinstance(update, PodProgress))
+        return (update for update in self._updates.values() if isinstance(update, PodProgress))
 
     def count_by_stage(self) -> dict[tuple[str, ...], float]:
         stages = ((p.namespace, p.workload, p.progress.stage) for p in self.pods() if p.progress)
@@ -101,85 +101,89 @@ class ProgressTracker:
 
     def on_pod(self, pod: Pod, history: History, *, is_first_sight: bool) -> None:
         self._bursts.record_activity()
-        start, step = self._starts.get(pod.uid), startup.step_of(pod, history)
+        tracked, step = self._steps.get(pod.uid), startup.step_of(pod, history)
         if step is None:
-            if start and pod.ready:
-                start.timer.finish(pod.changed_at("Ready") or utc_now())
+            if tracked and pod.ready:
+                tracked.timer.finish(pod.changed_at("Ready") or utc_now())
             self.forget(pod)
             return
-        if start is None or start.step != step:
-            start = self._starts[pod.uid] = _Start(
-                pod, step, start.timer if start else StageTimer()
+        if tracked is None or tracked.step != step:
+            tracked = self._steps[pod.uid] = _TrackedStep(
+                pod, step, tracked.timer if tracked else _StageTimer()
             )
-            start.timer.note(_progress(start))
-            self._new.put_nowait((self._bursts.clock(), start, is_first_sight))
-        start.pod = pod
-        start.has_failed = history.failure is not None and hides_progress(history.failure)
+            tracked.timer.note(_progress(tracked))
+            self._new.put_nowait((self._bursts.clock(), tracked, is_first_sight))
+        tracked.pod = pod
+        tracked.has_failed = history.failure is not None and hides_progress(history.failure)
 
     def forget(self, pod: Pod) -> None:
-        if self._starts.pop(pod.uid, None):
+        if self._steps.pop(pod.uid, None):
             self._publish(pod, None)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._announce_new_steps())
             while self._reader:
-                due, start = await self._to_read.get()
-                if await self._is_still_on(start, due):
-                    tasks.create_task(self._read(self._reader, start))
+                due, tracked = await self._to_read.get()
+                if await self._wait_if_current(tracked, due):
+                    tasks.create_task(self._read(self._reader, tracked))
                     await asyncio.sleep(_BETWEEN_READS_SECONDS)
 
     async def _announce_new_steps(self) -> None:
         while True:
-            began, start, is_first_sight = await self._new.get()
-            if not await self._is_still_on(start, began + _SETTLE_SECONDS):
+            began, tracked, is_first_sight = await self._new.get()
+            if not await self._wait_if_current(tracked, began + _SETTLE_SECONDS):
                 continue
-            will_read = self._reader is not None and start.step.source is not None
+            will_read = self._reader is not None and tracked.step.source is not None
             if will_read:
-                self._to_read.put_nowait((began, start))
+                self._to_read.put_nowait((began, tracked))
             # After our own restart, the log may show that the pod is much further on.
             if not (will_read and is_first_sight):
-                self._show(start)
+                self._show(tracked)
 
-    async def _is_still_on(self, start: _Start, due: float) -> bool:
+    async def _wait_if_current(self, tracked: _TrackedStep, due: float) -> bool:
         """Waits until `due` and then for a pause, unless the pod has left this step."""
-        if self._is_current(start):
+        if self._is_current(tracked):
             await asyncio.sleep(max(due - self._bursts.clock(), 0))
             await self._bursts.wait(due, trickle=False)
-        return self._is_current(start)
+        return self._is_current(tracked)
 
-    async def _read(self, client: Client, start: _Start) -> None:
+    async def _read(self, client: Client, tracked: _TrackedStep) -> None:
         try:
-            start.readings = await read_progress(client, start.pod, start.step, start.readings)
-            if self._is_current(start):
-                self._show(start)
-                self._on_read(start.pod, startup.obstacle_of(start.pod, start.step, start.readings))
+            tracked.readings = await read_progress(
+                client, tracked.pod, tracked.step, tracked.readings
+            )
+            if self._is_current(tracked):
+                self._show(tracked)
+                self._on_read(
+                    tracked.pod, startup.obstacle_of(tracked.pod, tracked.step, tracked.readings)
+                )
         except Exception:  # one odd log must not stop the others from being read
-            log.exception("cannot read progress", extra={"pod": "/".join(start.pod.key)})
-        self._to_read.put_nowait((self._bursts.clock() + _REREAD_SECONDS, start))
+            log.exception("cannot read progress", extra={"pod": "/".join(tracked.pod.key)})
+        self._to_read.put_nowait((self._bursts.clock() + _REREAD_SECONDS, tracked))
 
-    def _is_current(self, start: _Start) -> bool:
-        return self._starts.get(start.pod.uid) is start
+    def _is_current(self, tracked: _TrackedStep) -> bool:
+        return self._steps.get(tracked.pod.uid) is tracked
 
-    def _show(self, start: _Start) -> None:
-        progress, start.is_new = _progress(start), False
-        start.timer.note(progress)
-        is_shown = not start.has_failed or is_shown_beside_failure(progress)
-        self._publish(start.pod, progress if is_shown else None)
+    def _show(self, tracked: _TrackedStep) -> None:
+        progress, tracked.is_new = _progress(tracked), False
+        tracked.timer.note(progress)
+        is_shown = not tracked.has_failed or is_shown_beside_failure(progress)
+        self._publish(tracked.pod, progress if is_shown else None)
 
     def _publish(self, pod: Pod, progress: Progress | None) -> None:
-        last = self._feed.get(("progress", pod.uid))
+        last = self._updates.get(("progress", pod.uid))
         if progress is None and last is None:
             return
         update = PodProgress(pod.namespace, pod.name, pod.uid, membership(pod).workload, progress)
         if progress is None:
-            self._feed.remove(("progress", pod.uid), update)
+            self._updates.remove(("progress", pod.uid), update)
         elif update != last:
-            self._feed.publish(("progress", pod.uid), update)
+            self._updates.publish(("progress", pod.uid), update)
 
 
-def _progress(start: _Start) -> Progress:
-    return startup.progress_of(start.pod.name, start.step, start.readings)
+def _progress(tracked: _TrackedStep) -> Progress:
+    return startup.progress_of(tracked.pod.name, tracked.step, tracked.readings)
 
 
 # Prometheus sees no increase in a series that first appears with a value.

@@ -1,6 +1,7 @@
 """What the CLI may use to read logs and Events.
 
-It stands apart, because the Kubernetes client takes longer to import than `why --log` takes in all.
+It is apart from the extractor's public.py, because the Kubernetes client takes longer to import
+than all the rest of `why --log` takes to run.
 """
 
 from plainserve_extractor.controller.readers import (

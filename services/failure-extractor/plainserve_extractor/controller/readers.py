@@ -1,4 +1,7 @@
-"""Reads the log and the Events of one failure, within limits on bytes and time."""
+"""Reads logs and Events from the API server, within limits on bytes and time.
+
+`read_evidence` reads about one failure, and `read_progress` about one pod that is starting.
+"""
 
 import asyncio
 import logging
@@ -20,10 +23,10 @@ from plainserve.text.redaction import clean
 from plainserve_extractor.classifier import History, evidence, startup
 from plainserve_extractor.classifier.classification import Classification
 from plainserve_extractor.classifier.container_rules import may_have_served
-from plainserve_extractor.classifier.evidence import PodEvent
 from plainserve_extractor.classifier.startup import Readings, Step
 from plainserve_extractor.diagnosis import Diagnosis, logs, stages
-from plainserve_extractor.diagnosis.log_lines import LogTail, of_run
+from plainserve_extractor.diagnosis.events import PodEvent
+from plainserve_extractor.diagnosis.log_lines import LogTail, log_of_run
 from plainserve_extractor.diagnosis.stages import LogProgress
 
 EVIDENCE_READS = Counter(
@@ -38,14 +41,23 @@ _PIECE_BYTES = 256 * 1024
 _TAIL_LINES = (2000, 100)
 # Health checks or a progress bar can push an error out of that tail. This is about a whole file.
 _FURTHER_BACK = (60_000,)
-# Together less than the five seconds that serving's planner/recovery.py waits for evidence
-# before it deletes a pod.
+# Together less than the five seconds that serving waits for evidence before it deletes a pod.
 _LOG_SECONDS = 3
 _EVENT_SECONDS = 1.5
 # The kubelet reports a log that it has lost as if it were the log.
 _LOST_LOG = (b"unable to retrieve container logs", b"failed to try resolving symlinks")
 
 log = logging.getLogger(__name__)
+
+PROGRESS_READS = Counter(
+    "plainserve_progress_reads", "Reads of starting pods' logs and Events.", ["source", "result"]
+)
+
+_PROGRESS_SECONDS = 3
+# vLLM logs up to 4,000 lines and 600 KB while it starts, at the level DEBUG.
+_PROGRESS_LINES, _PROGRESS_BYTES = 5000, 1024 * 1024
+
+_POD_EVENT = kinds.Kind("v1", "Event", "events", PodEvent)
 
 
 class EvidenceRequest(NamedTuple):
@@ -66,24 +78,44 @@ class EvidenceResult(NamedTuple):
 
 async def read_evidence(client: Client, request: EvidenceRequest) -> EvidenceResult:
     """Reads the log, and the Events if they may help. If a read fails, what has arrived counts."""
-    reader = _Reader(client, request)
+    reader = _EvidenceReader(client, request)
     diagnosis = await reader.log()
     pod, classification = request
     subjects = evidence.events_to_read(classification, pod, diagnosis)
     events = [e for found in await asyncio.gather(*map(reader.events, subjects)) for e in found]
-    if classification.reason == Reason.SCHEDULING_FAILED and not reader.obstacles:
-        better = evidence.with_node_news(classification, pod, events, utc_now())
+    if classification.reason == Reason.SCHEDULING_FAILED and not reader.errors:
+        better = evidence.with_scheduling_events(classification, pod, events, utc_now())
         return EvidenceResult(better, {})
     return EvidenceResult(
-        await reader.obstacle(events)
-        or evidence.conclude(classification, diagnosis, events, reader.address),
-        reader.obstacles,
+        await reader.early_failure(events)
+        or evidence.with_best_diagnosis(classification, diagnosis, events, reader.address),
+        reader.errors,
     )
 
 
-class _Reader:
+async def read_progress(client: Client, pod: Pod, step: Step, known: Readings) -> Readings:
+    """Reads the next stretch of the log, or the Events. If that fails, it returns `known`."""
+    now = utc_now()
+    source = startup.next_source(step, known, now)
+    try:
+        async with asyncio.timeout(_PROGRESS_SECONDS):
+            if source == "log":
+                known = replace(known, log=await _read_new_lines(client, pod, step, known.log))
+                # A probe is called overdue only once its Events have been read.
+                now = min(now, known.log.listening_since or now)
+            else:
+                events = await _list_events(client, pod.namespace, {"uid": pod.uid})
+                known = replace(known, event=startup.event_of_step(step, events))
+    except (KubeError, TimeoutError) as error:
+        PROGRESS_READS.labels(source, _result_of(error)).inc()
+        return known
+    PROGRESS_READS.labels(source, "ok").inc()
+    return replace(known, read_at=now)
+
+
+class _EvidenceReader:
     def __init__(self, client: Client, request: EvidenceRequest) -> None:
-        self.obstacles: dict[str, Exception] = {}
+        self.errors: dict[str, Exception] = {}
         self.address = ""
         """Where a run that ended before it was Ready said that it listens."""
         self._client = client
@@ -97,10 +129,10 @@ class _Reader:
         deadline = asyncio.get_running_loop().time() + _LOG_SECONDS
         for previous in evidence.runs_to_read(self._classification):
             diagnosis, is_cut = await self._read_run(container, previous, _TAIL_LINES, deadline)
-            if is_cut and (not diagnosis.evidence or logs.is_wrapper(diagnosis)):
+            if is_cut and (not diagnosis.evidence or logs.is_secondary(diagnosis)):
                 earlier, _ = await self._read_run(container, previous, _FURTHER_BACK, deadline)
                 diagnosis = earlier if earlier.evidence else diagnosis
-            if diagnosis.evidence or _is_final(self.obstacles.get("log")):
+            if diagnosis.evidence or _would_fail_again(self.errors.get("log")):
                 return diagnosis
         return Diagnosis()
 
@@ -114,12 +146,12 @@ class _Reader:
             async with asyncio.timeout_at(deadline):
                 whole = await self._read_tail(query, sizes, tail)
         except (KubeError, TimeoutError) as error:
-            # A container that has run only once has no previous log, which is no obstacle.
+            # A container that has run only once has no previous log, which is no error.
             if not self._answered:
-                self._note("log", error)
+                self._note_error("log", error)
         else:
             self._answered = True
-            self.obstacles.pop("log", None)
+            self.errors.pop("log", None)
             EVIDENCE_READS.labels("log", "ok").inc()
         if not whole and sizes is _FURTHER_BACK:
             return Diagnosis(), False  # the rest shows whether the engine survived
@@ -148,36 +180,38 @@ class _Reader:
                     tail.add(piece)
         return False
 
-    async def obstacle(self, events: list[PodEvent]) -> Classification | None:
+    async def early_failure(self, events: list[PodEvent]) -> Classification | None:
         """For an engine that has never been Ready, whether its probe can reach it at all."""
         pod, classification = self._pod, self._classification
         step = startup.step_of(pod, History(classification=classification))
         if classification.reason != Reason.ENGINE_NOT_READY or not step or step.source != "log":
             return None
         readings = await read_progress(self._client, pod, step, startup.Readings())
-        event = startup.telling_event(step, events)
+        event = startup.event_of_step(step, events)
         return startup.obstacle_of(pod, step, replace(readings, event=event, read_at=utc_now()))
 
     async def events(self, subject: dict[str, str]) -> list[PodEvent]:
         try:
             async with asyncio.timeout(_EVENT_SECONDS):
-                events = await list_events(self._client, self._pod.namespace, subject)
+                events = await _list_events(self._client, self._pod.namespace, subject)
         except (KubeError, TimeoutError) as error:
-            self._note("events", error)
+            self._note_error("events", error)
             return []
         EVIDENCE_READS.labels("events", "ok").inc()
         return events
 
-    def _note(self, source: str, error: Exception) -> None:
-        self.obstacles.setdefault(source, error)
-        EVIDENCE_READS.labels(
-            source, "timeout" if isinstance(error, TimeoutError) else "error"
-        ).inc()
+    def _note_error(self, source: str, error: Exception) -> None:
+        self.errors.setdefault(source, error)
+        EVIDENCE_READS.labels(source, _result_of(error)).inc()
         log.debug("cannot read evidence", extra={"source": source, "error": clean(str(error))})
 
 
-def _is_final(error: Exception | None) -> bool:
-    """Asking for the other run would end the same way."""
+def _result_of(error: Exception) -> str:
+    return "timeout" if isinstance(error, TimeoutError) else "error"
+
+
+def _would_fail_again(error: Exception | None) -> bool:
+    """A read of the other run's log would fail in the same way."""
     forbidden = isinstance(error, ApiError) and error.code == HTTPStatus.FORBIDDEN
     return forbidden or isinstance(error, TimeoutError)
 
@@ -188,7 +222,7 @@ def _diagnose(
     """None if this is not the log of the run that ended."""
     text, run = bytes(tail), container.last_exit or Terminated()
     # A cut line may hold half a secret, and an unknown error may be one that the engine survived.
-    lines = of_run(text if whole else text[: text.rfind(b"\n") + 1], run)
+    lines = log_of_run(text if whole else text[: text.rfind(b"\n") + 1], run)
     if not lines or text.startswith(_LOST_LOG):
         return None
     diagnosis = logs.diagnose(lines, exit_code=run.exit_code, image=container.image, served=served)
@@ -201,40 +235,6 @@ def _address(tail: LogTail) -> str:
     return stages.advance(
         stages.LogProgress(), bytes(tail).decode(errors="replace"), utc_now()
     ).address
-
-
-# MERGED: Reads the next stretch of a starting container's log, or its pod's Events.
-
-
-PROGRESS_READS = Counter(
-    "plainserve_progress_reads", "Reads of starting pods' logs and Events.", ["source", "result"]
-)
-
-_PROGRESS_SECONDS = 3
-# vLLM logs up to 4,000 lines and 600 KB while it starts, at the level DEBUG.
-_PROGRESS_LINES, _PROGRESS_BYTES = 5000, 1024 * 1024
-
-
-async def read_progress(client: Client, pod: Pod, step: Step, known: Readings) -> Readings:
-    """If the read fails, what is known stands."""
-    now = utc_now()
-    source = startup.next_source(step, known, now)
-    try:
-        async with asyncio.timeout(_PROGRESS_SECONDS):
-            if source == "log":
-                known = replace(known, log=await _read_new_lines(client, pod, step, known.log))
-                # A probe is called overdue only once its Events have been read.
-                now = min(now, known.log.listening_since or now)
-            else:
-                events = await list_events(client, pod.namespace, {"uid": pod.uid})
-                known = replace(known, event=startup.telling_event(step, events))
-    except (KubeError, TimeoutError) as error:
-        PROGRESS_READS.labels(
-            source, "timeout" if isinstance(error, TimeoutError) else "error"
-        ).inc()
-        return known
-    PROGRESS_READS.labels(source, "ok").inc()
-    return replace(known, read_at=now)
 
 
 async def _read_new_lines(client: Client, pod: Pod, step: Step, known: LogProgress) -> LogProgress:
@@ -257,13 +257,7 @@ async def _read_new_lines(client: Client, pod: Pod, step: Step, known: LogProgre
     return found
 
 
-# MERGED: Lists the Events of one object.
-
-
-_POD_EVENT = kinds.Kind("v1", "Event", "events", PodEvent)
-
-
-async def list_events(client: Client, namespace: str, subject: dict[str, str]) -> list[PodEvent]:
+async def _list_events(client: Client, namespace: str, subject: dict[str, str]) -> list[PodEvent]:
     fields = (f"involvedObject.{field}={value}" for field, value in subject.items())
     events, _ = await list_all(client, _POD_EVENT, namespace, {"fieldSelector": ",".join(fields)})
     return events

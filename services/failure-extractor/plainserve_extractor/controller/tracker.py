@@ -6,7 +6,6 @@ import dataclasses
 import logging
 from collections.abc import Iterator
 
-from msgspec import structs
 from msgspec.structs import replace
 from prometheus_client import Counter
 
@@ -18,12 +17,11 @@ from plainserve.failure import Failure
 from plainserve.failure.lifetime import fault_of
 from plainserve.kube.client import Client
 from plainserve.service.broadcaster import Broadcaster
-from plainserve.v1 import extractor_pb2
 from plainserve_extractor.classifier import History, classify, evidence, with_evidence
 from plainserve_extractor.classifier.classification import Classification, to_failure
-from plainserve_extractor.classifier.container_rules import healed_crash
+from plainserve_extractor.classifier.container_rules import past_crash
 from plainserve_extractor.classifier.pod_rules import Thresholds
-from plainserve_extractor.controller import Change, Healed, Updates
+from plainserve_extractor.controller import FailureChange, FailureState, PastCrash, Updates
 from plainserve_extractor.controller.evidence_queue import EvidenceQueue
 from plainserve_extractor.controller.progress_tracker import ProgressTracker
 from plainserve_extractor.controller.readers import EvidenceRequest
@@ -38,7 +36,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(slots=True)
-class _Tracked:
+class _TrackedPod:
     pod: Pod
     history: History
     timer: asyncio.TimerHandle | None = None
@@ -48,19 +46,21 @@ class _Tracked:
 
 
 class Tracker:
-    """Holds the history of every pod, and publishes its failures on a feed."""
+    """Holds the history of every pod, and publishes its failures."""
 
     def __init__(self, thresholds: Thresholds, reader: Client | None) -> None:
         """Without a `reader`, the Pod's own evidence is all there is."""
-        self.feed: Updates = Broadcaster()
+        self.updates: Updates = Broadcaster()
         self.evidence_queue = EvidenceQueue(reader, self._on_evidence) if reader else None
-        self.progress = ProgressTracker(self.feed, reader, self._on_progress)
-        self._healed = HealedCrashes(self.feed, self.evidence_queue)
+        self.progress = ProgressTracker(self.updates, reader, self._on_progress)
+        self._past_crashes = _PastCrashes(self.updates, self.evidence_queue)
         self._thresholds = thresholds
-        self._pods: dict[str, _Tracked] = {}
+        self._pods: dict[str, _TrackedPod] = {}
 
     def failures(self) -> Iterator[Failure]:
-        return (change.failure for change in self.feed.values() if isinstance(change, Change))
+        return (
+            change.failure for change in self.updates.values() if isinstance(change, FailureChange)
+        )
 
     def count_by_role(self) -> dict[tuple[str, ...], float]:
         return dict(
@@ -98,12 +98,12 @@ class Tracker:
         history = classify(tracked.history if tracked else None, pod, utc_now(), self._thresholds)
         is_first_sight = tracked is None
         if tracked is None:
-            tracked = self._pods[pod.uid] = _Tracked(pod, History())
+            tracked = self._pods[pod.uid] = _TrackedPod(pod, History())
         before, after, was_read = tracked.history.failure, history.failure, not tracked.pending
         began = after is not None and (before is None or fault_of(before) != fault_of(after))
         if before is not None and (after is None or began):
             self._cancel_request(tracked)
-        # A pod that ends may have been evicted, and an obstacle is not read until its time is up.
+        # A pod that ends may have been evicted, and an early failure is read once its time is up.
         needs_reading = (pod.ended and not tracked.pod.ended) or (
             history.classification is not None and tracked.history.classification is None
         )
@@ -118,22 +118,22 @@ class Tracker:
         elif before and after and (before.last_exit_time != after.last_exit_time or needs_reading):
             self._request_evidence(tracked)
         self._publish(tracked)
-        # Only a ModelServing has a status in which to show these two.
+        # Only a ModelServing has a status in which to show past crashes and progress.
         if labels.SERVING_NAME in pod.metadata.labels:
-            self._healed.on_pod(pod, before if was_read else None)
+            self._past_crashes.on_pod(pod, before if was_read else None)
             self.progress.on_pod(pod, history, is_first_sight=is_first_sight)
 
     def _forget(self, pod: Pod) -> None:
         tracked = self._pods.pop(pod.uid)
         self._cancel_timer(tracked)
         self._cancel_request(tracked)
-        self._healed.forget(pod)
+        self._past_crashes.forget(pod)
         self.progress.forget(pod)
         if failure := tracked.history.failure:
-            farewell = Change(extractor_pb2.FAILURE_STATE_POD_DELETED, failure)
-            self.feed.remove(("failure", pod.uid), farewell)
+            last = FailureChange(FailureState.POD_DELETED, failure)
+            self.updates.remove(("failure", pod.uid), last)
 
-    def _request_evidence(self, tracked: _Tracked, *, is_news: bool = True) -> bool:
+    def _request_evidence(self, tracked: _TrackedPod, *, is_news: bool = True) -> bool:
         """False if there is nothing to read."""
         classification, failure = tracked.history.classification, tracked.history.failure
         if not (self.evidence_queue and classification and failure):
@@ -142,16 +142,16 @@ class Tracker:
             return False  # the pod is between two tries
         if not evidence.has_more_to_read(classification):
             return False
-        self.evidence_queue.open(EvidenceRequest(tracked.pod, classification), is_news=is_news)
+        self.evidence_queue.add(EvidenceRequest(tracked.pod, classification), is_news=is_news)
         return True
 
-    def _cancel_request(self, tracked: _Tracked) -> None:
+    def _cancel_request(self, tracked: _TrackedPod) -> None:
         if self.evidence_queue is not None:
             self.evidence_queue.drop(tracked.pod)
         self._cancel_reread(tracked)
         self._end_pending(tracked)
 
-    def _end_pending(self, tracked: _Tracked) -> None:
+    def _end_pending(self, tracked: _TrackedPod) -> None:
         """An occurrence is counted here, once its cause is as well known as it will be."""
         if tracked.pending and (failure := tracked.history.failure):
             OCCURRENCES.labels(failure.reason, failure.cause).inc()
@@ -159,7 +159,7 @@ class Tracker:
 
     def _on_evidence(self, request: EvidenceRequest, better: Classification | None) -> None:
         if request.pod.ready:
-            self._healed.on_evidence(request, better)
+            self._past_crashes.on_evidence(request, better)
             return
         tracked = self._pods.get(request.pod.uid)
         failure = tracked.history.failure if tracked else None
@@ -179,54 +179,52 @@ class Tracker:
             )
         self._publish(tracked)
 
-    def _on_progress(self, pod: Pod, obstacle: Classification | None) -> None:
+    def _on_progress(self, pod: Pod, early_failure: Classification | None) -> None:
         tracked = self._pods[pod.uid]
-        known = tracked.history.obstacle
-        if (known and known.diagnosis) != (obstacle and obstacle.diagnosis):
-            tracked.history = dataclasses.replace(tracked.history, obstacle=obstacle)
+        known = tracked.history.early_failure
+        if (known and known.diagnosis) != (early_failure and early_failure.diagnosis):
+            tracked.history = dataclasses.replace(tracked.history, early_failure=early_failure)
             self._update(tracked.pod)
 
-    def _publish(self, tracked: _Tracked) -> None:
+    def _publish(self, tracked: _TrackedPod) -> None:
         pod, failure = tracked.pod, tracked.history.failure
-        published = self.feed.get(("failure", pod.uid))
+        published = self.updates.get(("failure", pod.uid))
         if failure is not None:
             failure = replace(failure, evidence_pending=tracked.pending)
-            if (change := Change(extractor_pb2.FAILURE_STATE_STANDING, failure)) != published:
-                self.feed.publish(("failure", pod.uid), change)
-        elif isinstance(published, Change):
+            if (change := FailureChange(FailureState.STANDING, failure)) != published:
+                self.updates.publish(("failure", pod.uid), change)
+        elif isinstance(published, FailureChange):
             cleared = replace(published.failure, resource_version=pod.metadata.resource_version)
-            self.feed.remove(
-                ("failure", pod.uid), Change(extractor_pb2.FAILURE_STATE_CLEARED, cleared)
-            )
+            self.updates.remove(("failure", pod.uid), FailureChange(FailureState.CLEARED, cleared))
 
-    def _set_timer(self, tracked: _Tracked, seconds: float) -> None:
+    def _set_timer(self, tracked: _TrackedPod, seconds: float) -> None:
         loop = asyncio.get_running_loop()
         tracked.timer = loop.call_later(seconds, lambda: self.on_pod(tracked.pod, tracked.pod))
 
-    def _cancel_timer(self, tracked: _Tracked) -> None:
+    def _cancel_timer(self, tracked: _TrackedPod) -> None:
         if tracked.timer is not None:
             tracked.timer.cancel()
             tracked.timer = None
 
-    def _cancel_reread(self, tracked: _Tracked) -> None:
+    def _cancel_reread(self, tracked: _TrackedPod) -> None:
         if tracked.reread is not None:
             tracked.reread.cancel()
             tracked.reread = None
 
 
-# MERGED: Publishes the last crash of each Ready pod, which serving may never have seen stand.
+class _PastCrashes:
+    """Publishes the last crash of each Ready pod once, after its log has been read.
 
+    Serving may never have seen that crash as a standing failure, and counts it in its history.
+    """
 
-class HealedCrashes:
-    """Each is published once, after its log has been read."""
-
-    def __init__(self, feed: Updates, queue: EvidenceQueue | None) -> None:
-        self._feed, self._queue = feed, queue
+    def __init__(self, updates: Updates, queue: EvidenceQueue | None) -> None:
+        self._updates, self._queue = updates, queue
         self._unread: dict[str, EvidenceRequest] = {}
 
     def on_pod(self, pod: Pod, cleared: Failure | None) -> None:
         """`cleared` is the failure that this state of the pod has ended, if its log was read."""
-        crash = healed_crash(pod) if pod.ready else None
+        crash = past_crash(pod) if pod.ready else None
         unread = self._unread.get(pod.uid)
         if unread and not (crash and crash.since == unread.classification.since):
             self.on_evidence(unread, None)
@@ -234,10 +232,10 @@ class HealedCrashes:
             return
         if cleared and cleared.last_exit_time == crash.since:
             version = pod.metadata.resource_version
-            self._publish(structs.replace(cleared, resource_version=version))
+            self._publish(replace(cleared, resource_version=version))
         elif self._queue and evidence.has_more_to_read(crash):
             request = self._unread[pod.uid] = EvidenceRequest(pod, crash)
-            self._queue.open(request)
+            self._queue.add(request)
         else:
             self._publish(to_failure(crash, pod, utc_now()))
 
@@ -249,11 +247,11 @@ class HealedCrashes:
     def forget(self, pod: Pod) -> None:
         if unread := self._unread.get(pod.uid):
             self.on_evidence(unread, None)
-        self._feed.remove(("healed", pod.uid))
+        self._updates.remove(("past crash", pod.uid))
 
     def _is_published(self, pod: Pod, crash: Classification) -> bool:
-        last = self._feed.get(("healed", pod.uid))
-        return isinstance(last, Healed) and last.failure.last_exit_time == crash.since
+        last = self._updates.get(("past crash", pod.uid))
+        return isinstance(last, PastCrash) and last.failure.last_exit_time == crash.since
 
     def _publish(self, failure: Failure) -> None:
-        self._feed.publish(("healed", failure.pod_uid), Healed(failure))
+        self._updates.publish(("past crash", failure.pod_uid), PastCrash(failure))

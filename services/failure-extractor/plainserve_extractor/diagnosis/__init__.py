@@ -1,10 +1,46 @@
-"""What a piece of text says about a failure."""
+"""Finds the cause of a failure and its fix in text: a log, an Event or a pod's status.
+
+A log goes through `logs.diagnose`, which calls these in order:
+
+1. log_lines.py splits its end into lines, without their prefixes
+2. log_messages.py groups the lines into messages, and notes which the program survived
+3. client_text.py leaves out what a client may have sent, if the engine has taken requests
+4. root_error.py chooses the error that the others follow from, and the part of it to quote
+
+What Kubernetes says is read by status_text.py, and events.py chooses the Event to read. probes.py,
+mesh.py and signals.py each know one kind of cause. stages.py reads how far a start has got, and
+programs.py has what is particular to each program's log.
+"""
 
 import re
 
 import msgspec
 
 from plainserve.failure.causes import Rule
+
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+
+_IDS_AND_TIMES = tuple(
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r" ?\((?:Request ID|Amz CF ID|request_id)[:=][^()]{0,200}\)", ""),
+        (r"(?i),? ?\b(?:request|host) ?id: ?[\w=+/-]{8,}", ""),
+        (r"(?i) ?[(\[]pid[:= ] ?\d+[)\]]|,? ?\bpid[:= ] ?\d+", ""),
+        (r"\b([Pp]rocess) \d+\b", r"\1"),
+        (
+            r"(?: at)? ?\[?\b\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?",
+            "",
+        ),
+        (r" at 0x[0-9a-f]{6,16}", ""),
+        (r", retrying \d+ of \d+$", ""),
+        (r"(?<=placement group of specs) for \d+ seconds", ""),
+        (r"(?<=/dev/shm/nccl-)\w+", "*"),
+        (r"(?<=\d):\d{4,5}(?=->)", ""),  # the source port of a connection
+        (rf"(?<=/pods/){_UUID}", "*"),
+        (rf"\({_UUID}\)", ""),
+        (r'(?<=sandbox) "[0-9a-f]{64}"', ""),
+    )
+)
 
 
 class Diagnosis(msgspec.Struct, frozen=True):
@@ -29,35 +65,8 @@ class Diagnosis(msgspec.Struct, frozen=True):
         return self if self.hint else Diagnosis(self.evidence, hint=hint)
 
 
-# MERGED: Drops what differs between two tries of the same failure, so that status is written once.
-
-
-_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-
-_REPLACEMENTS = tuple(
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r" ?\((?:Request ID|Amz CF ID|request_id)[:=][^()]{0,200}\)", ""),
-        (r"(?i),? ?\b(?:request|host) ?id: ?[\w=+/-]{8,}", ""),
-        (r"(?i) ?[(\[]pid[:= ] ?\d+[)\]]|,? ?\bpid[:= ] ?\d+", ""),
-        (r"\b([Pp]rocess) \d+\b", r"\1"),
-        (
-            r"(?: at)? ?\[?\b\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?",
-            "",
-        ),
-        (r" at 0x[0-9a-f]{6,16}", ""),
-        (r", retrying \d+ of \d+$", ""),
-        (r"(?<=placement group of specs) for \d+ seconds", ""),
-        (r"(?<=/dev/shm/nccl-)\w+", "*"),
-        (r"(?<=\d):\d{4,5}(?=->)", ""),  # the source port of a connection
-        (rf"(?<=/pods/){_UUID}", "*"),
-        (rf"\({_UUID}\)", ""),
-        (r'(?<=sandbox) "[0-9a-f]{64}"', ""),
-    )
-)
-
-
-def without_volatile(text: str) -> str:
-    for pattern, replacement in _REPLACEMENTS:
+def without_ids_and_times(text: str) -> str:
+    """Drops what differs between two tries of one failure, so that the status is written once."""
+    for pattern, replacement in _IDS_AND_TIMES:
         text = pattern.sub(replacement, text)
     return text.strip()

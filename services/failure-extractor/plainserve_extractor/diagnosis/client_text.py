@@ -1,4 +1,4 @@
-"""Reads the log of an engine that has taken requests, in which any text may be a client's.
+"""Keeps clients' text out of the diagnosis of an engine that has taken requests.
 
 Engines quote requests in their errors, line breaks and all, and survive most of those errors. So
 an error counts only if the engine died of it, and is quoted only in words that we already know.
@@ -14,10 +14,11 @@ from plainserve.failure.causes import Rule, Source, rules_for
 from plainserve.failure.retries import FUTILE
 from plainserve_extractor.diagnosis import programs, signals
 from plainserve_extractor.diagnosis.log_lines import Level
-from plainserve_extractor.diagnosis.log_messages import Kind, Message
-from plainserve_extractor.diagnosis.root_error import LOG_RULES, WRAPPER
+from plainserve_extractor.diagnosis.log_messages import Message, Severity
+from plainserve_extractor.diagnosis.root_error import LOG_RULES, SECONDARY_ERROR
 
-# An engine that has served has proved its spec, so no request may make that look hopeless.
+# An engine that has served has a spec that works. So the causes that no retry can cure are left
+# out, or a request that imitates one could set off a rollback.
 RULES = tuple(
     rule
     for rule in LOG_RULES
@@ -53,7 +54,7 @@ _VOCABULARY = frozenset(
 
 
 def failed_start(messages: Sequence[Message], exit_code: int | None) -> Sequence[Message]:
-    """The end of a log, if that is of a start that failed, whatever came before it."""
+    """The messages of a start that failed at the end of the log, even after one that served."""
     starts = (
         at
         for at, message in enumerate(messages)
@@ -65,15 +66,15 @@ def failed_start(messages: Sequence[Message], exit_code: int | None) -> Sequence
     return () if at is None else messages[at:]
 
 
-def last_words(messages: Sequence[Message], exit_code: int | None) -> list[Message]:
+def fatal_messages(messages: Sequence[Message], exit_code: int | None) -> list[Message]:
     """The messages that tell of the engine's death, without what they have in quotation marks."""
     own = [message for message in messages if _is_engines_own(message)]
-    found = _announced(own) or _unannounced(own, exit_code)
+    found = _from_fatal_error(own) or _last_exception(own, exit_code)
     return [replace(m, lines=[_QUOTED.sub(_BLANK, line) for line in m.lines]) for m in found]
 
 
 def in_known_words(quotation: str, rule: Rule | None) -> str:
-    """Its opening and the part that the rule matched, each up to the first word that is new."""
+    """The quotation's opening and what the rule matched, each up to the first unknown word."""
     fixed = _FROM_SOURCE_CODE.match(quotation)
     opening, rest = (fixed[0], quotation[fixed.end() :]) if fixed else ("", quotation)
     known, rest = _split_known(rest)
@@ -108,22 +109,23 @@ def _is_engines_own(message: Message) -> bool:
     return not was_caught or _is_fatal(message)
 
 
-def _announced(messages: list[Message]) -> list[Message]:
-    """What follows the engine's own word that it is dying, unless it then went on answering."""
+def _from_fatal_error(messages: list[Message]) -> list[Message]:
+    """The messages from the engine's own fatal error on, unless it then went on answering."""
     fatal = [at for at, message in enumerate(messages) if _is_fatal(message)]
     final = [at for at in fatal if messages[at].answers_after == 0]
     if not final:
         return []
     has_root = any(
-        m.kind is Kind.EXCEPTION and not WRAPPER.search(m.lines[0]) for m in messages[final[0] :]
+        m.severity is Severity.EXCEPTION and not SECONDARY_ERROR.search(m.lines[0])
+        for m in messages[final[0] :]
     )
     most = 0 if has_root else _ANSWERS_WHILE_DYING
     return messages[next(at for at in fatal if messages[at].answers_after <= most) :]
 
 
-def _unannounced(messages: list[Message], exit_code: int | None) -> list[Message]:
+def _last_exception(messages: list[Message], exit_code: int | None) -> list[Message]:
     """The exception with which a program ended by itself, or the report of a signal."""
-    raised = [m for m in messages if m.kind is Kind.EXCEPTION and not m.heard_from_after]
+    raised = [m for m in messages if m.severity is Severity.EXCEPTION and not m.heard_from_after]
     if not raised or exit_code == 0 or signals.is_stop(exit_code):
         return []
     last = raised[-1]

@@ -1,4 +1,7 @@
-"""Splits the end of a log into lines, and takes the loggers' prefixes off them."""
+"""Turns the bytes of a log into its last lines, without the loggers' prefixes.
+
+A log may be huge, and so may one line of it, so each step keeps a bounded part.
+"""
 
 import enum
 import re
@@ -18,9 +21,44 @@ from plainserve_extractor.diagnosis.programs import PROFILES
 # Eight workers that each print a chained traceback come to about 200 KB and 1,500 lines.
 _MAX_CHARACTERS = 512 * 1024
 _MAX_LINES = 6000
-MAX_LINE_LENGTH = 8 * 1024
+_MAX_LINE_LENGTH = 8 * 1024
 _MIN_LINE_COST = 16  # or a flood of empty lines would be walked one by one
 _MAX_PREFIXES = 8
+
+_PROCESS_PATTERNS = (
+    *(pattern for profile in PROFILES for pattern in profile.process_prefixes),
+    # The runtime's timestamp, unless it opens a Rust logger's prefix.
+    rf"\d{{4}}-\d\d-\d\dT{CLOCK}Z (?:std(?:out|err) [FP] )?(?! ?[A-Z]{{4,5}} [a-z])",
+)
+# The first that matches is taken off.
+_LOGGER_PATTERNS = (
+    *(pattern for profile in PROFILES for pattern in profile.logger_prefixes),
+    # The kubelet cuts a termination message at any byte, also within a prefix.
+    r"[\w:. -]{0,30}\[[\w/]{1,80}\.py:\d+\] |(?:\w{0,30} )?p?i?d?=?\d+\) (?=ERROR |INFO |WARNING )",
+)
+_PREFIXES = tuple(re.compile(pattern) for pattern in _PROCESS_PATTERNS + _LOGGER_PATTERNS)
+# tqdm leaves the cursor behind its bar, so the next message can follow on the same line.
+_PROGRESS_BAR = re.compile(r"^.{0,200}?\d%.{0,200}?\[[\d:]+<[^\]]{1,60}\] ?")
+_LOGFMT_FIELD = re.compile(r'(?:^| )([\w.]++)=(?:"((?:[^"\\]|\\.)*+)"?|(\S*))')
+_ESCAPED = re.compile(r'\\([nt"\\])')
+_UNESCAPED = {"n": "\n", "t": " "}
+
+_KEPT_BYTES = 1024 * 1024
+# More than is read of a line, so that its reader still sees that it was cut.
+_KEPT_OF_LINE = 2 * _MAX_LINE_LENGTH
+# Enough for the frames of eight workers' tracebacks, and to see that an engine went on answering.
+_KEPT_REPEATS = 64
+_THINNED_ABOVE_LINES = 2000
+# Lines are compared by these letters, which times, counters, addresses, IDs and bars lack.
+_COMPARED = set(string.ascii_letters) - set(string.hexdigits)
+_NOT_COMPARED = bytes(byte for byte in range(256) if chr(byte) not in _COMPARED)
+
+_STAMP = re.compile(
+    rb"^(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d)) ", re.MULTILINE
+)
+# The status has whole seconds, and the runtime stamps a line a moment after it was written.
+_EARLY = timedelta(seconds=1)
+_LATE = timedelta(seconds=3)
 
 
 class Level(enum.Enum):
@@ -45,23 +83,79 @@ class Line(NamedTuple):
     """The rest of the prefix. The lines of one message share it, or only the first has one."""
 
 
-_PROCESS_PATTERNS = (
-    *(pattern for profile in PROFILES for pattern in profile.process_prefixes),
-    # The runtime's timestamp, unless it opens a Rust logger's prefix.
-    rf"\d{{4}}-\d\d-\d\dT{CLOCK}Z (?:std(?:out|err) [FP] )?(?! ?[A-Z]{{4,5}} [a-z])",
-)
-# The first that matches is taken off.
-_LOGGER_PATTERNS = (
-    *(pattern for profile in PROFILES for pattern in profile.logger_prefixes),
-    # The kubelet cuts a termination message at any byte, also within a prefix.
-    r"[\w:. -]{0,30}\[[\w/]{1,80}\.py:\d+\] |(?:\w{0,30} )?p?i?d?=?\d+\) (?=ERROR |INFO |WARNING )",
-)
-_PREFIXES = tuple(re.compile(pattern) for pattern in _PROCESS_PATTERNS + _LOGGER_PATTERNS)
-# tqdm leaves the cursor behind its bar, so the next message can follow on the same line.
-_PROGRESS_BAR = re.compile(r"^.{0,200}?\d%.{0,200}?\[[\d:]+<[^\]]{1,60}\] ?")
-_LOGFMT_FIELD = re.compile(r'(?:^| )([\w.]++)=(?:"((?:[^"\\]|\\.)*+)"?|(\S*))')
-_ESCAPED = re.compile(r'\\([nt"\\])')
-_UNESCAPED = {"n": "\n", "t": " "}
+class LogTail:
+    """Collects the end of a log that arrives in pieces, in bounded memory.
+
+    Of lines that keep repeating, it keeps only the latest. Of a huge line, it keeps only the
+    opening and the last redrawing.
+    """
+
+    def __init__(self) -> None:
+        self.received = self.lines = 0
+        self.was_cleared = False
+        self._text = bytearray()
+
+    def clear(self) -> None:
+        self.was_cleared = self.received > 0
+        self.received = self.lines = 0
+        self._text.clear()
+
+    def add(self, piece: bytes) -> None:
+        self.received += len(piece)
+        self.lines += piece.count(b"\n")
+        self._text += piece
+        if len(self._text) > 2 * _KEPT_BYTES:
+            text = b"\n".join(map(_shorten, self._thinned()))
+            excess = len(text) - _KEPT_BYTES
+            self._text[:] = text[text.find(b"\n", excess) + 1 :] if excess > 0 else text
+
+    def __bytes__(self) -> bytes:
+        return b"\n".join(self._thinned())
+
+    def _thinned(self) -> list[bytes]:
+        lines = bytes(self._text).split(b"\n")
+        if self.lines <= _THINNED_ABOVE_LINES:
+            return lines
+        later: Counter[bytes] = Counter()
+        kept = []
+        for line in reversed(lines):
+            kind = line.translate(None, _NOT_COMPARED)
+            later[kind] += 1
+            if later[kind] <= _KEPT_REPEATS:
+                kept.append(line)
+        return kept[::-1]
+
+
+def log_of_run(log: bytes, run: Terminated) -> bytes:
+    """The log without the kubelet's timestamps, or nothing if another run wrote it.
+
+    The API offers only the current and the previous run, and the kubelet moves both on before the
+    pod's status says so. The log's timestamps come from the same clock as the status.
+    """
+    last = _last_time(log)
+    if last and run.started_at and last < run.started_at - _EARLY:
+        return b""
+    if last and run.finished_at and last > run.finished_at + _LATE:
+        return b""
+    return _STAMP.sub(b"", log)
+
+
+def last_lines(log: str | bytes) -> list[str]:
+    """The last lines. It walks back from the end, so a huge log is neither decoded nor copied."""
+    lines: list[str] = []
+    end, budget = len(log), _MAX_CHARACTERS
+    while end > 0 and budget > 0 and len(lines) < _MAX_LINES:
+        start = _after_last(log, "\n", 0, end)
+        if end - start <= _MAX_LINE_LENGTH:
+            found = _text(log, start, end).split("\r")
+        else:
+            # Of a line that keeps being redrawn, the first and the last state are enough.
+            starts = sorted({start, _after_last(log, "\r", start, end - 1)})
+            found = [_line_opening(log, at, end) for at in starts]
+        lines += [line for line in reversed(found) if line]
+        budget -= min(max(end - start, _MIN_LINE_COST), 2 * _MAX_LINE_LENGTH)
+        end = start - 1
+    return lines[::-1]
 
 
 def read_lines(raw_lines: Iterable[str]) -> Iterator[Line]:
@@ -76,24 +170,6 @@ def read_lines(raw_lines: Iterable[str]) -> Iterator[Line]:
                 yield line
 
 
-def last_lines(log: str | bytes) -> list[str]:
-    """Walks back from the end, so that a huge log is neither decoded nor copied."""
-    lines: list[str] = []
-    end, budget = len(log), _MAX_CHARACTERS
-    while end > 0 and budget > 0 and len(lines) < _MAX_LINES:
-        start = _after_last(log, "\n", 0, end)
-        if end - start <= MAX_LINE_LENGTH:
-            found = _text(log, start, end).split("\r")
-        else:
-            # Of a line that keeps being redrawn, the first and the last state are enough.
-            starts = sorted({start, _after_last(log, "\r", start, end - 1)})
-            found = [_line_opening(log, at, end) for at in starts]
-        lines += [line for line in reversed(found) if line]
-        budget -= min(max(end - start, _MIN_LINE_COST), 2 * MAX_LINE_LENGTH)
-        end = start - 1
-    return lines[::-1]
-
-
 def _after_last(log: str | bytes, mark: str, start: int, end: int) -> int:
     at = log.rfind(mark, start, end) if isinstance(log, str) else log.rfind(ord(mark), start, end)
     return max(at + 1, start)
@@ -105,8 +181,8 @@ def _text(log: str | bytes, start: int, end: int) -> str:
 
 
 def _line_opening(log: str | bytes, start: int, end: int) -> str:
-    text, redrawn, _ = _text(log, start, min(end, start + MAX_LINE_LENGTH)).partition("\r")
-    if redrawn or end - start <= MAX_LINE_LENGTH:
+    text, redrawn, _ = _text(log, start, min(end, start + _MAX_LINE_LENGTH)).partition("\r")
+    if redrawn or end - start <= _MAX_LINE_LENGTH:
         return text
     # Half a secret may no longer look like one, so the word that was cut goes.
     return text[: max(text.rfind(" "), len(text) // 2)]
@@ -179,83 +255,12 @@ def _unescape(text: str) -> str:
     return _ESCAPED.sub(lambda match: _UNESCAPED.get(match[1], match[1]), text)
 
 
-_KEPT_BYTES = 1024 * 1024
-# More than is read of a line, so that its reader still sees that it was cut.
-_KEPT_OF_LINE = 2 * MAX_LINE_LENGTH
-# Enough for the frames of eight workers' tracebacks, and to see that an engine went on answering.
-_KEPT_OF_A_KIND = 64
-_THINNED_ABOVE_LINES = 2000
-# Times, counters, addresses, hexadecimal IDs and bars are made of the rest.
-_TELLING = set(string.ascii_letters) - set(string.hexdigits)
-_VARYING = bytes(byte for byte in range(256) if chr(byte) not in _TELLING)
-
-
-class LogTail:
-    """The end of a log, with only the latest of the lines that keep repeating.
-
-    A huge line has only its opening and its last redrawing.
-    """
-
-    def __init__(self) -> None:
-        self.received = self.lines = 0
-        self.was_cleared = False
-        self._text = bytearray()
-
-    def clear(self) -> None:
-        self.was_cleared = self.received > 0
-        self.received = self.lines = 0
-        self._text.clear()
-
-    def add(self, piece: bytes) -> None:
-        self.received += len(piece)
-        self.lines += piece.count(b"\n")
-        self._text += piece
-        if len(self._text) > 2 * _KEPT_BYTES:
-            text = b"\n".join(map(_shorten, self._thinned()))
-            excess = len(text) - _KEPT_BYTES
-            self._text[:] = text[text.find(b"\n", excess) + 1 :] if excess > 0 else text
-
-    def __bytes__(self) -> bytes:
-        return b"\n".join(self._thinned())
-
-    def _thinned(self) -> list[bytes]:
-        lines = bytes(self._text).split(b"\n")
-        if self.lines <= _THINNED_ABOVE_LINES:
-            return lines
-        later: Counter[bytes] = Counter()
-        kept = []
-        for line in reversed(lines):
-            kind = line.translate(None, _VARYING)
-            later[kind] += 1
-            if later[kind] <= _KEPT_OF_A_KIND:
-                kept.append(line)
-        return kept[::-1]
-
-
 def _shorten(line: bytes) -> bytes:
     if len(line) <= 2 * _KEPT_OF_LINE:
         return line
     redrawn = line.rfind(b"\r", _KEPT_OF_LINE, -1)
     last_state = line[redrawn : redrawn + _KEPT_OF_LINE] if redrawn > 0 else b""
     return line[:_KEPT_OF_LINE] + last_state + (b"\r" if line.endswith(b"\r") else b"")
-
-
-_STAMP = re.compile(
-    rb"^(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d)) ", re.MULTILINE
-)
-# The status has whole seconds, and the runtime stamps a line a moment after it was written.
-_EARLY = timedelta(seconds=1)
-_LATE = timedelta(seconds=3)
-
-
-def of_run(log: bytes, run: Terminated) -> bytes:
-    """The log without the kubelet's timestamps, or nothing if another run wrote it."""
-    last = _last_time(log)
-    if last and run.started_at and last < run.started_at - _EARLY:
-        return b""
-    if last and run.finished_at and last > run.finished_at + _LATE:
-        return b""
-    return _STAMP.sub(b"", log)
 
 
 def _last_time(log: bytes) -> datetime | None:

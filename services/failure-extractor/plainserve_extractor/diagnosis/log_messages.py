@@ -60,7 +60,7 @@ _HAS_REQUESTS = programs.any_of(lambda profile: profile.has_requests)
 _REQUEST_ERROR = programs.any_of(lambda profile: profile.request_errors)
 
 
-class Kind(enum.Enum):
+class Severity(enum.Enum):
     """How strongly a message says that it is an error."""
 
     EXCEPTION = enum.auto()
@@ -83,17 +83,17 @@ class Kind(enum.Enum):
 class Message:
     """The lines of a log that belong together, such as an exception and its details."""
 
-    kind: Kind
+    severity: Severity
     head: Line
     lines: list[str]
     replaced_by: "Message | None" = None
     """The exception that was raised while this one was being handled."""
 
     survived: bool = False
-    """Start-up reached a later step."""
+    """The start-up reached a later step afterwards."""
 
     of_request: bool = False
-    """It is part of the error of one request."""
+    """The message is part of the error of one request."""
 
     answers_after: int = 0
     """How many requests the engine answered afterwards."""
@@ -107,7 +107,7 @@ class Message:
 
 
 @dataclasses.dataclass
-class Reading:
+class ParsedLog:
     """The messages of one log."""
 
     messages: list[Message]
@@ -130,7 +130,7 @@ class _Process:
     """How many messages the whole log had when this process last reached a further step."""
 
 
-def read_messages(lines: Iterable[Line]) -> Reading:
+def read_messages(lines: Iterable[Line]) -> ParsedLog:
     processes: defaultdict[str, _Process] = defaultdict(_Process)
     messages: list[Message] = []
     served = warms_up = False
@@ -169,11 +169,11 @@ def read_messages(lines: Iterable[Line]) -> Reading:
     for at, message in enumerate(messages):
         # An error is survived only by its own process: one worker loads on while another fails.
         process = processes[message.head.process]
-        is_remark = message.kind is Kind.REMARK
+        is_remark = message.severity is Severity.REMARK
         message.survived = at < (any_progress if is_remark else process.progressed_at)
         message.answers_after = len(answers) - bisect_right(answers, at)
         message.heard_from_after = at < heard_at
-    return Reading(messages, served)
+    return ParsedLog(messages, served)
 
 
 def _shows_request(line: Line) -> bool:
@@ -202,23 +202,23 @@ def _advance(process: _Process, line: Line) -> Message | None:
         if process.open_message and text.startswith(_CHAIN):
             process.handled = process.open_message
             if _CONTROL_FLOW.match(process.handled.lines[0]):
-                process.handled.kind = Kind.REMARK
+                process.handled.severity = Severity.REMARK
         process.in_frames, process.open_message = True, None
         return None
     if process.in_frames and text.startswith(" "):
         return None
 
-    kind = _kind(line, after_frames=process.in_frames)
-    if process.ignoring and kind is Kind.EXCEPTION:
-        kind = Kind.REMARK
+    severity = _severity(line, after_frames=process.in_frames)
+    if process.ignoring and severity is Severity.EXCEPTION:
+        severity = Severity.REMARK
     process.in_frames = process.ignoring = False
-    if process.open_message and _continues(process.open_message, line, kind):
+    if process.open_message and _continues(process.open_message, line, severity):
         process.open_message.lines.append(text)
         return None
     if text.startswith("    "):  # source code, from a traceback whose start was cut off
         return None
-    message = process.open_message = Message(kind, line, [text])
-    if process.handled and kind is Kind.EXCEPTION:
+    message = process.open_message = Message(severity, line, [text])
+    if process.handled and severity is Severity.EXCEPTION:
         process.handled.replaced_by, process.handled = message, None
     return message
 
@@ -232,33 +232,33 @@ def _with_assertion(process: _Process, text: str) -> str:
     return text
 
 
-def _kind(line: Line, *, after_frames: bool) -> Kind:
+def _severity(line: Line, *, after_frames: bool) -> Severity:
     text = line.text
     if _ERROR.search(text):
-        return Kind.LOGGED_ERROR
+        return Severity.LOGGED_ERROR
     if line.level is Level.BELOW_ERROR:
-        return Kind.REMARK
+        return Severity.REMARK
     if _EXCEPTION.match(text) or (after_frames and _RAISED.match(text)):
-        return Kind.EXCEPTION
+        return Severity.EXCEPTION
     if is_harmless(text):
-        return Kind.REMARK
+        return Severity.REMARK
     if _FATAL.match(text) or signals.reported_in(text):
-        return Kind.EXCEPTION
-    return Kind.LOGGED_ERROR if line.level is Level.ERROR else _unstated_kind(text)
+        return Severity.EXCEPTION
+    return Severity.LOGGED_ERROR if line.level is Level.ERROR else _severity_from_words(text)
 
 
-def _unstated_kind(text: str) -> Kind:
+def _severity_from_words(text: str) -> Severity:
     opening = text[:_COMPLAINT_WITHIN].lower()
     if _WARNING.search(opening):
-        return Kind.REMARK
+        return Severity.REMARK
     complains = _COMPLAINT.search(opening) and not _EXCUSE.search(opening)
-    return Kind.COMPLAINT if complains else Kind.PLAIN
+    return Severity.COMPLAINT if complains else Severity.PLAIN
 
 
-def _continues(message: Message, line: Line, kind: Kind) -> bool:
+def _continues(message: Message, line: Line, severity: Severity) -> bool:
     if len(message.lines) >= _MAX_MESSAGE_LINES or line.logger not in {"", message.head.logger}:
         return False
-    if message.kind is Kind.EXCEPTION:
-        return line.text.startswith(" ") or kind not in {Kind.EXCEPTION, Kind.REMARK}
+    if message.severity is Severity.EXCEPTION:
+        return line.text.startswith(" ") or severity not in {Severity.EXCEPTION, Severity.REMARK}
     # C++ indents the text of an exception that nothing caught.
     return line.text.startswith(" ") and not line.text.lstrip().startswith("what():")

@@ -7,14 +7,14 @@ from plainserve.text.redaction import clean
 from plainserve_extractor.diagnosis import Diagnosis, client_text, programs, signals
 from plainserve_extractor.diagnosis.log_lines import Level, last_lines, read_lines
 from plainserve_extractor.diagnosis.log_messages import (
-    Kind,
     Message,
+    Severity,
     is_harmless,
     is_traceback_scaffolding,
     read_messages,
 )
 from plainserve_extractor.diagnosis.root_error import (
-    WRAPPER,
+    SECONDARY_ERROR,
     Error,
     best_advice,
     find_errors,
@@ -40,19 +40,21 @@ def diagnose(
     names the signal, but no evidence. The fix is worded for the program that the log shows, or
     else for the one that the name of the `image` does.
 
-    It wants the end of the log, from the start of a line, with carriage returns left in. A whole
-    log does no harm, as it walks back from the end and reads only what it needs. Set `served`
-    if the run may have taken requests, which the end of its log need not show.
+    Pass the end of the log, from the start of a line, with carriage returns left in. A whole log
+    does no harm, as only its end is read. Set `served` if the run may have taken requests, which
+    the end of its log need not show.
     """
     lines = last_lines(log)
-    reading = read_messages(read_lines(lines))
-    served = served or reading.served
-    if served and (start := client_text.failed_start(reading.messages, exit_code)):
+    parsed = read_messages(read_lines(lines))
+    served = served or parsed.served
+    if served and (start := client_text.failed_start(parsed.messages, exit_code)):
         errors, served = find_errors(start), False
     elif served:
-        errors = find_errors(client_text.last_words(reading.messages, exit_code), client_text.RULES)
+        errors = find_errors(
+            client_text.fatal_messages(parsed.messages, exit_code), client_text.RULES
+        )
     else:
-        errors = find_errors(reading.messages)
+        errors = find_errors(parsed.messages)
     signal = signals.of_exit_code(exit_code)
     if signal and signal.sudden:
         errors = [error for error in errors if _may_have_ended_it(error)]
@@ -63,7 +65,7 @@ def diagnose(
         return _explain(errors, in_image or in_log, served=True)
     program = in_log or in_image
     if any(error.rule is _NOTHING_DOWNLOADED for error in errors):
-        return _why_nothing_was_downloaded(reading.messages, errors, program)
+        return _why_nothing_was_downloaded(parsed.messages, errors, program)
     return _explain(errors, program)
 
 
@@ -83,18 +85,18 @@ def last_line(log: str | bytes) -> str:
 
 
 def is_signal_only(diagnosis: Diagnosis) -> bool:
-    """True if it rests on the exit code alone."""
+    """The diagnosis rests on the exit code alone."""
     return not diagnosis.evidence and diagnosis.cause in _SIGNAL_CAUSES
 
 
-def is_wrapper(diagnosis: Diagnosis) -> bool:
-    """True if the evidence only says that something else failed."""
-    return not diagnosis.cause and bool(WRAPPER.search(diagnosis.evidence))
+def is_secondary(diagnosis: Diagnosis) -> bool:
+    """The evidence only says that something else failed."""
+    return not diagnosis.cause and bool(SECONDARY_ERROR.search(diagnosis.evidence))
 
 
 def _may_have_ended_it(error: Error) -> bool:
     """An engine that meets an exception may kill itself, as SGLang does."""
-    return error.is_known or error.is_wrapper or error.message.kind is Kind.EXCEPTION
+    return error.is_known or error.is_secondary or error.message.severity is Severity.EXCEPTION
 
 
 def _explain(errors: list[Error], program: str | None, *, served: bool = False) -> Diagnosis:
@@ -118,6 +120,6 @@ def _why_nothing_was_downloaded(
         for message in messages
         if (rule := first_match(_DOWNLOAD_ERRORS, message.text))
     ]
-    others = [e for e in errors if e.rule is not _NOTHING_DOWNLOADED and not e.is_wrapper]
+    others = [e for e in errors if e.rule is not _NOTHING_DOWNLOADED and not e.is_secondary]
     found = _explain(rejections + others or errors, program)
     return found if found.cause else Diagnosis.of(_NOTHING_DOWNLOADED, found.evidence)

@@ -19,8 +19,8 @@ def explain(pod: Pod, container: str, diagnosis: Diagnosis) -> Diagnosis:
     return diagnosis
 
 
-def holds_peers_up(pod: Pod, container: str) -> Diagnosis | None:
-    """Our wait for an engine's other pods never gives up, so it has no error to explain."""
+def explain_peer_wait(pod: Pod, container: str) -> Diagnosis | None:
+    """For the init container that waits for an engine's other pods, and never logs an error."""
     is_held = container == _WAIT_FOR_PEERS and _is_cut_off(pod, container, "PeerUnreachable")
     return Diagnosis.of(_CUT_OFF, "") if is_held else None
 

@@ -28,9 +28,10 @@ _ANY_FIX = "Check the port, path and initialDelaySeconds of its startupProbe and
 
 
 def explain(address: str, event: str, *, is_fresh: bool) -> str:
-    """`event` is the kubelet's last word on the probe. It is fresh if the engine listened by then.
+    """Says why the probe fails, and what to change. `event` is the text of its latest Event.
 
-    The kubelet throttles repeated Events, so after a long load the last one may be minutes old.
+    The kubelet throttles repeated Events, so after a long load that one may be minutes old.
+    `is_fresh` means that the engine was listening by then.
     """
     error = status_text.pod_event(event).evidence
     listens, probed = _PORT.findall(address)[-1:], _PROBED_PORT.findall(event)[:1]
@@ -45,30 +46,30 @@ def explain(address: str, event: str, *, is_fresh: bool) -> str:
     return f"The engine listens, but its probe fails: {sentence(error)} {fix}"
 
 
-def is_loopback(address: str) -> bool:
+def _is_loopback(address: str) -> bool:
     return _LOOPBACK.search(address) is not None
 
 
 def on_loopback(address: str, probed_port: int | str) -> Diagnosis | None:
-    """For a probe of the pod's own address at this port."""
+    """The engine listens on loopback, at the port that a probe of the pod's own address asks."""
     listens = _HOST_AND_PORT.search(address)
-    if listens and is_loopback(address) and listens[2] == str(probed_port):
+    if listens and _is_loopback(address) and listens[2] == str(probed_port):
         return Diagnosis.of(_LOOPBACK_HOST, f"it listens on {listens[1]} only")
     return None
 
 
 def unreachable(address: str, event: str) -> Diagnosis | None:
-    """The probe was refused at a place where the engine does not listen, whenever that was."""
+    """The probe was refused at an address where the engine does not listen. Any Event will do."""
     listens, refused = _HOST_AND_PORT.search(address), _REFUSED.search(event)
     if not (listens and refused):
         return None
     if listens[2] != refused[2]:
         where = f"it listens on {listens[1]}, and its probe is refused at port {refused[2]}"
         return Diagnosis.of(_WRONG_PORT, where)
-    return None if is_loopback(f"://{refused[1]}") else on_loopback(address, refused[2])
+    return None if _is_loopback(f"://{refused[1]}") else on_loopback(address, refused[2])
 
 
 def rejected(event: str) -> Diagnosis | None:
-    """For an Event from after the engine began to listen."""
+    """The engine refuses the probe's path or scheme. The Event must be from after it listened."""
     error = status_text.pod_event(event).evidence
     return Diagnosis.of(_WRONG_PATH, error) if _REJECTED.search(error) else None

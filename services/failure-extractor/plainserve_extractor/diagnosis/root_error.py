@@ -1,7 +1,8 @@
-"""Chooses, among a log's messages, the error that the others follow from.
+"""Chooses, among a log's messages, the error that the others follow from, and quotes it.
 
-Neither the first line that says "Error" nor the last line is reliably the cause: engines log
-errors that they survive, and each parent process wraps its child's failure in one of its own.
+Neither the first line that says "Error" nor the last line is reliably the cause. Engines log errors
+that they survive, and each parent process reports its child's failure with a secondary error of its
+own, such as "Engine core initialization failed".
 """
 
 import re
@@ -12,8 +13,8 @@ from typing import NamedTuple
 
 from plainserve.failure.causes import Rule, Source, Weight, first_match, rules_for
 from plainserve.text.redaction import clean
-from plainserve_extractor.diagnosis import programs, signals, without_volatile
-from plainserve_extractor.diagnosis.log_messages import Kind, Message
+from plainserve_extractor.diagnosis import programs, signals, without_ids_and_times
+from plainserve_extractor.diagnosis.log_messages import Message, Severity
 
 LOG_RULES = tuple(
     rule
@@ -21,23 +22,40 @@ LOG_RULES = tuple(
     for rule in rules_for(Source.AGENT, Source.DOWNLOAD, Source.ENGINE)
     if rule.weight is weight
 )
-WRAPPER = programs.any_of(lambda profile: profile.wrappers)
+SECONDARY_ERROR = programs.any_of(lambda profile: profile.wrappers)
 
-_STATED = {Kind.EXCEPTION, Kind.LOGGED_ERROR}
+_STATED = {Severity.EXCEPTION, Severity.LOGGED_ERROR}
 # The less a message looks like an error, the surer a rule must be to make it one.
 _WEIGHTS_FOR = {
-    Kind.EXCEPTION: set(Weight),
-    Kind.LOGGED_ERROR: set(Weight),
-    Kind.COMPLAINT: set(Weight),
-    Kind.PLAIN: {Weight.DECISIVE, Weight.CLUE, Weight.SYMPTOM},
-    Kind.REMARK: {Weight.CLUE},
+    Severity.EXCEPTION: set(Weight),
+    Severity.LOGGED_ERROR: set(Weight),
+    Severity.COMPLAINT: set(Weight),
+    Severity.PLAIN: {Weight.DECISIVE, Weight.CLUE, Weight.SYMPTOM},
+    Severity.REMARK: {Weight.CLUE},
 }
 # A complaint that more messages than this follow, and no error, did not stop the program.
 _LAST_WORDS = 5
 
+_PYDANTIC_HEAD = re.compile(r"\d validation errors? for \S+$")
+_NOISE = re.compile(
+    # pydantic's tail shows the input with its middle cut out, which can defeat redaction.
+    r"^ *(?:Value error|Assertion failed), | ?\[type=\w+, input_value=.*"
+    r"| \[repeated \d+x across cluster\].*"  # Ray
+    r"| \|$| rank=\d+$"  # the edge of Triton's table, and the shard of TGI that failed first
+)
+_ADVICE = re.compile(
+    r"(?:Please|Try|Consider|Set|Use|Increase|Decrease|Reduce|Raise|Lower|You (?:can|need)) "
+)
+_NO_ADVICE = re.compile(r"https?://|issue|report|stack ?trace|above for|[Dd]ebug")
+_SENTENCE_END = re.compile(r"(?<=[.!?]) (?=[A-Z])")
+_NUMBER = re.compile(r" \d")
+_WHOLE_LINE = 8 * 1024
+# Leaves room, within 500 bytes, for the words that the rule matched.
+_LONGEST_LEAD_IN = 350
+
 
 class _Rank(IntEnum):
-    """docs/causes.md lists these."""
+    """How likely an error is to be the root, from most to least."""
 
     DECISIVE = auto()
     EXCEPTION = auto()
@@ -45,8 +63,8 @@ class _Rank(IntEnum):
     SYMPTOM = auto()
     KNOWN = auto()
     UNKNOWN = auto()
-    RAISED_WRAPPER = auto()
-    LOGGED_WRAPPER = auto()
+    RAISED_SECONDARY = auto()
+    LOGGED_SECONDARY = auto()
 
 
 _RANK_OF_WEIGHT = {
@@ -58,7 +76,7 @@ _RANK_OF_WEIGHT = {
 
 
 class Error(NamedTuple):
-    """A message that tells of an error, and the rule that knows it, if one does."""
+    """A message that tells of an error, and the rule that matches it, if any."""
 
     message: Message
     rule: Rule | None
@@ -72,18 +90,18 @@ class Error(NamedTuple):
         return self.weight not in {None, Weight.BROAD}
 
     @property
-    def is_wrapper(self) -> bool:
-        return self.rule is None and _wraps(self.message)
+    def is_secondary(self) -> bool:
+        return self.rule is None and _is_secondary(self.message)
 
 
 def find_errors(messages: Sequence[Message], rules: Sequence[Rule] = LOG_RULES) -> list[Error]:
     """The errors that the program did not get past, in their order."""
     standing = [message for message in messages if not message.survived]
-    rules_by_kind = {kind: _candidates(kind, standing, rules) for kind in Kind}
+    rules_by_severity = {severity: _candidates(severity, standing, rules) for severity in Severity}
     errors: list[Error] = []
     since_error = 0
     for message in reversed(standing):
-        error = Error(message, _rule_for(message, rules_by_kind[message.kind]))
+        error = Error(message, _rule_for(message, rules_by_severity[message.severity]))
         if _counts(error, is_last=since_error <= _LAST_WORDS):
             errors.append(error)
             since_error = 0
@@ -111,42 +129,55 @@ def best_advice(root: Error, errors: Sequence[Error]) -> Error:
     return root
 
 
-def _candidates(kind: Kind, messages: Sequence[Message], rules: Sequence[Rule]) -> list[Rule]:
-    """One search of all the messages of a kind spares most rules a search of each."""
-    text = "\n".join(message.text for message in messages if message.kind is kind).lower()
-    return [rule for rule in rules if rule.weight in _WEIGHTS_FOR[kind] and rule.search(text)]
+def quote(lines: list[str], rule: Rule | None = None) -> str:
+    """The message's opening and, given a rule, the sentence that it matched."""
+    shown = [_opening(lines)]
+    if rule and not rule.search(shown[0].lower()):
+        matching = (line for line in lines[1:] if rule.search(line.lower()))
+        shown += [line for line in islice(matching, 1) if _bare(line) not in shown[0]]
+    # Redaction comes first, while each secret still has its name in front of it.
+    text = without_ids_and_times(clean(" ".join(map(_bare, shown)), _WHOLE_LINE))
+    return clean(_around_match(text, rule) if rule else text)
+
+
+def _candidates(
+    severity: Severity, messages: Sequence[Message], rules: Sequence[Rule]
+) -> list[Rule]:
+    """The rules that match any message of this severity. One joint search rules out most."""
+    text = "\n".join(message.text for message in messages if message.severity is severity).lower()
+    return [rule for rule in rules if rule.weight in _WEIGHTS_FOR[severity] and rule.search(text)]
 
 
 def _rule_for(message: Message, rules: Sequence[Rule]) -> Rule | None:
     rule = first_match(rules, message.text)
     if rule and rule.weight is not Weight.BROAD:
         return rule
-    if message.kind in _STATED and (signal := signals.reported_in(message.lines[0])):
+    if message.severity in _STATED and (signal := signals.reported_in(message.lines[0])):
         return signal.rule
-    return None if rule is None or _wraps(message) else rule
+    return None if rule is None or _is_secondary(message) else rule
 
 
 def _counts(error: Error, *, is_last: bool) -> bool:
     message = error.message
     if error.weight is Weight.DECISIVE:
         return True
-    if message.kind is Kind.COMPLAINT:
+    if message.severity is Severity.COMPLAINT:
         return is_last or error.weight in {Weight.CLUE, Weight.SYMPTOM}
-    return error.rule is not None or message.kind in _STATED
+    return error.rule is not None or message.severity in _STATED
 
 
-def _wraps(message: Message) -> bool:
+def _is_secondary(message: Message) -> bool:
     head, *details = message.lines
     announces_another = head.endswith(":") and " " in head and not details
-    return announces_another or bool(WRAPPER.search(opening(message.lines)))
+    return announces_another or bool(SECONDARY_ERROR.search(_opening(message.lines)))
 
 
 def _rank(error: Error, *, follows_symptom: bool) -> _Rank:
-    raised = error.message.kind is Kind.EXCEPTION
+    raised = error.message.severity is Severity.EXCEPTION
     if error.weight in _RANK_OF_WEIGHT:
         return _RANK_OF_WEIGHT[error.weight]
-    if error.is_wrapper:
-        return _Rank.RAISED_WRAPPER if raised else _Rank.LOGGED_WRAPPER
+    if error.is_secondary:
+        return _Rank.RAISED_SECONDARY if raised else _Rank.LOGGED_SECONDARY
     if raised and not follows_symptom:
         return _Rank.EXCEPTION
     return _Rank.KNOWN if error.is_known else _Rank.UNKNOWN
@@ -161,39 +192,7 @@ def _known_replacement(root: Error, errors: Sequence[Error]) -> Error | None:
     return ordinary.get(id(message))
 
 
-# MERGED: Chooses the part of a log message that is worth quoting.
-
-
-_PYDANTIC_HEAD = re.compile(r"\d validation errors? for \S+$")
-_NOISE = re.compile(
-    # pydantic's tail shows the input with its middle cut out, which can defeat redaction.
-    r"^ *(?:Value error|Assertion failed), | ?\[type=\w+, input_value=.*"
-    r"| \[repeated \d+x across cluster\].*"  # Ray
-    r"| \|$| rank=\d+$"  # the edge of Triton's table, and the shard of TGI that failed first
-)
-_ADVICE = re.compile(
-    r"(?:Please|Try|Consider|Set|Use|Increase|Decrease|Reduce|Raise|Lower|You (?:can|need)) "
-)
-_NO_ADVICE = re.compile(r"https?://|issue|report|stack ?trace|above for|[Dd]ebug")
-_SENTENCE_END = re.compile(r"(?<=[.!?]) (?=[A-Z])")
-_NUMBER = re.compile(r" \d")
-_WHOLE_LINE = 8 * 1024
-# Leaves room, within 500 bytes, for the words that the rule matched.
-_LONGEST_LEAD_IN = 350
-
-
-def quote(lines: list[str], rule: Rule | None = None) -> str:
-    """The message's opening and, given a rule, the sentence that it matched."""
-    shown = [opening(lines)]
-    if rule and not rule.search(shown[0].lower()):
-        matching = (line for line in lines[1:] if rule.search(line.lower()))
-        shown += [line for line in islice(matching, 1) if _bare(line) not in shown[0]]
-    # Redaction comes first, while each secret still has its name in front of it.
-    text = without_volatile(clean(" ".join(map(_bare, shown)), _WHOLE_LINE))
-    return clean(_around_match(text, rule) if rule else text)
-
-
-def opening(lines: list[str]) -> str:
+def _opening(lines: list[str]) -> str:
     """A message's first line, or what that line introduces."""
     if _PYDANTIC_HEAD.search(lines[0]) and len(lines) > 1:
         names_a_field = len(lines) > 2 and not lines[1].startswith(" ")

@@ -4,7 +4,7 @@ import re
 
 from plainserve.failure.causes import Source, first_match, rules_for
 from plainserve.text.redaction import clean
-from plainserve_extractor.diagnosis import Diagnosis, without_volatile
+from plainserve_extractor.diagnosis import Diagnosis, without_ids_and_times
 
 _RULES = {source: rules_for(source) for source in Source}
 # Rules see more than is quoted, because a runtime puts the cause last.
@@ -49,11 +49,11 @@ _TOKEN_VOLUME = re.compile(r"(?<=kube-api-access)-[a-z0-9]{5}\b")
 
 def scheduling(message: str) -> Diagnosis:
     """For the message of a `PodScheduled=False` condition, or of an Event of a PodGroup."""
-    return _judge(Source.SCHEDULER, _SCHEDULER_TAIL.sub("", _prepare(message)))
+    return _diagnose(Source.SCHEDULER, _SCHEDULER_TAIL.sub("", _prepare(message)))
 
 
 def image_pull(reason: str, message: str) -> Diagnosis:
-    """For a container that waits on an image. A back-off gives what its attempt gave."""
+    """For a container that waits on an image. A back-off reads the same as the failed pull."""
     text = _PULL_REASON.sub("", _BACK_OFF.sub("", _prepare(message)))
     if wrapper := _PULL_WRAPPER.search(text):
         image, text = wrapper[1], _PULL_WRAPPER.sub("", text)
@@ -65,18 +65,18 @@ def image_pull(reason: str, message: str) -> Diagnosis:
 
 def container_config(message: str) -> Diagnosis:
     """For `CreateContainerConfigError`."""
-    return _judge(Source.CONFIG, _POD_NAME.sub("", _prepare(message)))
+    return _diagnose(Source.CONFIG, _POD_NAME.sub("", _prepare(message)))
 
 
 def container_start(message: str) -> Diagnosis:
     """For a container that could not be created or started, or whose hook failed."""
     text = _RUNTIME_WRAPPER.sub("", _POD_NAME.sub("", _prepare(message)))
-    return _judge(Source.START, text)
+    return _diagnose(Source.START, text)
 
 
 def node_verdict(message: str) -> Diagnosis:
     """For the message of a pod that was evicted, or that its node rejected."""
-    return _judge(Source.NODE, _prepare(message).removeprefix("Pod was rejected: "))
+    return _diagnose(Source.NODE, _prepare(message).removeprefix("Pod was rejected: "))
 
 
 def pod_event(message: str, *, served: bool = True) -> Diagnosis:
@@ -87,12 +87,12 @@ def pod_event(message: str, *, served: bool = True) -> Diagnosis:
         text = probe[1] + (own[0] if own else "")
     if " probe " in text:
         text = _PROBED_ADDRESS.sub("pod", text)
-    return _judge(Source.EVENT, text)
+    return _diagnose(Source.EVENT, text)
 
 
 def _prepare(message: str) -> str:
-    return without_volatile(_RPC_WRAPPER.sub("", clean(message, _MAX_MESSAGE)))
+    return without_ids_and_times(_RPC_WRAPPER.sub("", clean(message, _MAX_MESSAGE)))
 
 
-def _judge(source: Source, text: str) -> Diagnosis:
+def _diagnose(source: Source, text: str) -> Diagnosis:
     return Diagnosis.of(first_match(_RULES[source], text), clean(text))

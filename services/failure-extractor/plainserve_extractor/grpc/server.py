@@ -1,4 +1,4 @@
-"""FailureExtractorService."""
+"""Serves FailureExtractorService from the tracker's failures and progress."""
 
 import asyncio
 import contextlib
@@ -12,10 +12,16 @@ from plainserve.service.broadcaster import Chunk, TooSlowError
 from plainserve.service.metrics import STREAM_CONNECTED
 from plainserve.v1 import extractor_pb2 as pb
 from plainserve.v1 import extractor_pb2_grpc
-from plainserve_extractor.controller import Change, Healed, Update
+from plainserve_extractor.controller import FailureChange, FailureState, PastCrash, Update
 from plainserve_extractor.controller.tracker import Tracker
 
 NAME = pb.DESCRIPTOR.services_by_name["FailureExtractorService"].full_name
+
+_STATES = {
+    FailureState.STANDING: pb.FAILURE_STATE_STANDING,
+    FailureState.CLEARED: pb.FAILURE_STATE_CLEARED,
+    FailureState.POD_DELETED: pb.FAILURE_STATE_POD_DELETED,
+}
 
 
 class FailureExtractor(extractor_pb2_grpc.FailureExtractorServiceServicer):
@@ -26,13 +32,16 @@ class FailureExtractor(extractor_pb2_grpc.FailureExtractorServiceServicer):
         self._synced = synced
         self._streams = STREAM_CONNECTED.labels("failures")
 
+    def add_to_server(self, server: grpc.aio.Server) -> None:
+        extractor_pb2_grpc.add_FailureExtractorServiceServicer_to_server(self, server)
+
     async def WatchFailures(
         self, request: pb.WatchFailuresRequest, context: queries.Context
     ) -> AsyncIterator[pb.WatchFailuresResponse]:
         await queries.require_synced(context, *self._synced)
         with self._streams.track_inprogress():
             try:
-                async with contextlib.aclosing(self._tracker.feed.subscribe()) as chunks:
+                async with contextlib.aclosing(self._tracker.updates.subscribe()) as chunks:
                     async for chunk in chunks:
                         if (response := _response(request, chunk)).ByteSize():
                             yield response
@@ -72,11 +81,11 @@ def _response(request: pb.WatchFailuresRequest, chunk: Chunk[Update]) -> pb.Watc
         if request.namespace not in ("", subject.namespace):
             continue
         match update:
-            case Change(state, failure):
+            case FailureChange(state, failure):
                 response.changes.add(
-                    state=state, failure=proto_conversion.failure_to_proto(failure)
+                    state=_STATES[state], failure=proto_conversion.failure_to_proto(failure)
                 )
-            case Healed(failure) if request.include_healed:
+            case PastCrash(failure) if request.include_healed:
                 response.healed.append(proto_conversion.failure_to_proto(failure))
             case PodProgress() if request.include_progress:
                 response.progress.append(proto_conversion.progress_to_proto(update))

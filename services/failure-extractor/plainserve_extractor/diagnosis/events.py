@@ -1,0 +1,132 @@
+"""Chooses, among the Events of a pod and its PodGroup, the one that explains a failure."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+
+from plainserve.api.meta import EPOCH, Object, Record
+from plainserve.failure.lifetime import GANG_WAITS
+from plainserve_extractor.diagnosis import Diagnosis, status_text
+
+# The kubelet has got past whatever it warned of before one of these.
+_KUBELET_STEPS = ("SuccessfulAttachVolume", "Pulling", "Pulled", "Created", "Started")
+# By the reasons of the cluster autoscaler's Events and of Karpenter's, whether a node is coming.
+_NODE_IS_COMING = {
+    "TriggeredScaleUp": True,
+    "Nominated": True,
+    "NotTriggerScaleUp": False,
+    "FailedScaleUp": False,
+}
+_KARPENTER_REFUSES = "Failed to schedule pod"
+# A repeated Event is throttled to one in five minutes, and a kill has a grace period.
+_REPEATED_WITHIN = timedelta(minutes=10)
+
+
+class _Series(Record, frozen=True):
+    last_observed_time: datetime | None = None
+
+
+class _ObjectReference(Record, frozen=True):
+    kind: str = ""
+    field_path: str = ""
+
+
+class PodEvent(Object, frozen=True):
+    """A Kubernetes Event about a pod or its PodGroup, cut down to the fields that we read."""
+
+    type: str = ""
+    reason: str = ""
+    message: str = ""
+    involved_object: _ObjectReference = _ObjectReference()
+    last_timestamp: datetime | None = None
+    event_time: datetime | None = None
+    series: _Series | None = None
+
+    @property
+    def time(self) -> datetime:
+        repeated = self.series.last_observed_time if self.series else None
+        return (
+            repeated or self.last_timestamp or self.event_time or self.metadata.creation_timestamp
+        )
+
+
+def node_is_coming(events: Sequence[PodEvent]) -> bool:
+    """An autoscaler's latest Event says that it is adding a node for the pod."""
+    last = _latest(
+        e for e in events if e.reason in _NODE_IS_COMING or e.message.startswith(_KARPENTER_REFUSES)
+    )
+    return last is not None and _NODE_IS_COMING.get(last.reason, False)
+
+
+def diagnose_pod_group(events: Sequence[PodEvent], since: datetime | None) -> Diagnosis | None:
+    """What a gang waits for. Volcano says so only in an Event of the PodGroup."""
+    for event in sorted(_recent(events, since), key=_order, reverse=True):
+        diagnosis = status_text.scheduling(event.message)
+        # The pod's own Events repeat what it said earlier.
+        if event.involved_object.kind != "Pod" and diagnosis.cause not in {"", GANG_WAITS}:
+            return diagnosis
+    return None
+
+
+def diagnose_eviction(events: Sequence[PodEvent]) -> Diagnosis | None:
+    eviction = _latest(event for event in events if event.reason == "Evicted")
+    return status_text.node_verdict(eviction.message) if eviction else None
+
+
+def latest_warning(events: Sequence[PodEvent]) -> PodEvent | None:
+    return _latest(filter(_is_warning_on_node, events))
+
+
+def stall_event(events: Sequence[PodEvent]) -> PodEvent | None:
+    """The warning or the image pull that holds the pod up, unless the kubelet has moved on."""
+    last = _latest(e for e in events if _is_warning_on_node(e) or e.reason in _KUBELET_STEPS)
+    return last if last and (last.type == "Warning" or last.reason == "Pulling") else None
+
+
+def creation_event(events: Sequence[PodEvent], since: datetime) -> PodEvent | None:
+    """The latest warning or image pull of a container whose creation began at `since`."""
+    return _latest(
+        event
+        for event in events
+        if event.time >= since
+        and (_is_warning_on_node(event) or event.reason in ("Pulling", "Pulled"))
+    )
+
+
+def probe_event(events: Sequence[PodEvent], container: str) -> PodEvent | None:
+    """The latest failure of any of the container's probes."""
+    return _latest(e for e in events if e.reason == "Unhealthy" and _is_about(e, container))
+
+
+def fatal_probe_event(
+    events: Sequence[PodEvent], container: str, ended_at: datetime | None, *, was_stopped: bool
+) -> PodEvent | None:
+    """The failure of a probe for which the kubelet may have killed the container."""
+    own = [event for event in _recent(events, ended_at) if _is_about(event, container)]
+    # A startup probe fails on every engine that is loading; it counts only if it killed.
+    killed = was_stopped or any("failed startup probe" in event.message for event in own)
+    probes = ("Liveness probe", "Startup probe") if killed else ("Liveness probe",)
+    return _latest(e for e in own if e.type == "Warning" and e.message.startswith(probes))
+
+
+def _is_warning_on_node(event: PodEvent) -> bool:
+    # A pod that has a node is past its FailedScheduling.
+    return event.type == "Warning" and event.reason != "FailedScheduling"
+
+
+def _is_about(event: PodEvent, container: str) -> bool:
+    """An Event that names no container may be about any of them."""
+    path = event.involved_object.field_path
+    return not path or f"{{{container}}}" in path
+
+
+def _recent(events: Sequence[PodEvent], failed_at: datetime | None) -> list[PodEvent]:
+    earliest = failed_at - _REPEATED_WITHIN if failed_at else EPOCH
+    return [event for event in events if event.time >= earliest]
+
+
+def _latest(events: Iterable[PodEvent]) -> PodEvent | None:
+    return max(events, key=_order, default=None)
+
+
+def _order(event: PodEvent) -> tuple[datetime, int]:
+    return event.time, event.version
