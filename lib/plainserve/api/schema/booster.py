@@ -26,8 +26,6 @@ from plainserve.api.schema.status import status
 
 MODEL_URI = r"^(hf://|s3://|obs://|gs://|pvc://|ms://|file://).+"
 CACHE_URI = r"^(hostpath://|pvc://).+"
-# Those that take one worker, of type server.
-SERVER_BACKENDS = ("vLLM", "SGLang", "LlamaCpp")
 
 MIN_HANG_SECONDS = 20
 HANG_SECONDS_RULE = f"must be at least {MIN_HANG_SECONDS}, or 0 to turn the check off"

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from plainserve.api import names
 from plainserve.api.meta import Json, Object
 from plainserve.api.schema import booster as schema
+from plainserve.crds import BOOSTER_SPEC
 from plainserve.engines import checks
 from plainserve.engines.config import EngineConfig
 from plainserve.engines.engine import Engine, Worker
@@ -46,8 +47,8 @@ _PVC = "pvc://"
 def read_model(owner: Object, raw: Json, images: Images, running: Collection[str] = ()) -> Model:
     """Raises InvalidSpecError with every violation. `running` names the model's ModelServings."""
     structure.refuse_deep(raw, ("spec",))
-    spec = structure.with_defaults(raw, schema.SPEC)
-    found = list(structure.check(spec, schema.SPEC, ("spec",)))
+    spec = structure.with_defaults(raw, BOOSTER_SPEC)
+    found = list(structure.check(spec, BOOSTER_SPEC, ("spec",)))
     backend = structure.without(spec, found, ("spec",)).get("backend") or {}
     engine, workers = engine_of(backend), workers_of(backend)
     found += _check_name(owner.name)
