@@ -1,11 +1,10 @@
 """Derives charts/plainserve/generated from deploy/, as a chart cannot read outside its folder."""
 
-import importlib
 import json
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
+import surface
 import yaml
 
 REPO = Path(__file__).resolve().parents[1]
@@ -103,7 +102,6 @@ def _rules(service: str) -> dict[str, list[Any]]:
 
 
 def _flags(service: str) -> list[str]:
-    with mock.patch("plainserve.service.process.run") as run:
-        importlib.import_module(f"plainserve_{service}.main").main()
-    names = {name.replace("_", "-") for name in vars(run.call_args.args[0].parse_args([]))}
+    parser = surface.parser(REPO, f"plainserve-{service}")
+    names = {name.replace("_", "-") for name in vars(parser.parse_args([]))}
     return sorted(names - _WIRING)

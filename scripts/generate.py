@@ -13,6 +13,7 @@ from typing import Any
 
 import yaml
 from chart_files import GENERATED, chart_files
+from doc_tables import doc_tables
 from grpc_tools import protoc
 from kubernetes.aio.client import models
 
@@ -22,8 +23,6 @@ STUBS = REPO / "lib/plainserve/v1"
 _SCALARS = {"str": "string", "int": "integer", "bool": "boolean"}
 # The client's models call these plain strings.
 _QUANTITIES = {"limits", "requests", "overhead", "sizeLimit", "divisor"}
-_RETRY_TABLE = re.compile(r"<!-- retries -->\n(?:\n(?:\|.*\n)+)?")
-_CAUSE_TABLE = re.compile(r"(?P<line><!-- rules: (?P<sources>[a-z ]+) -->)\n(?:\n(?:\|.*\n)+)?")
 
 
 def stubs() -> dict[Path, str]:
@@ -92,43 +91,12 @@ def crd_files() -> dict[Path, str]:
     }
 
 
-def cause_tables() -> dict[Path, str]:
-    """Each `<!-- rules: SOURCE ... -->` in the page is followed by the table of those sources."""
-    from plainserve.failure.causes import RULES, Rule
-    from plainserve.failure.retries import FUTILE, PASSING
-
-    page = REPO / "docs/causes.md"
-    unlisted = list(RULES)
-
-    def fixes(rule: Rule) -> str:
-        own = [f"`{name}`: {hint}" for name, hint in rule.hint_for.items()]
-        text = "<br>".join([rule.hint, *own]).replace("*", r"\*").replace("$", r"\$")
-        return f"{rule.figure.format(n='*N*')} {text}".lstrip()
-
-    def table(marker: re.Match[str]) -> str:
-        lines = [marker["line"], "", "| Cause | Given when | Fix |", "|---|---|---|"]
-        for rule in RULES:
-            if rule.sources[0] in marker["sources"].split():
-                unlisted.remove(rule)
-                cells = (f"`{rule.cause}`", rule.when, fixes(rule))
-                lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
-        return "\n".join(lines) + "\n"
-
-    sorts = {"No retry can cure": FUTILE, "May pass by itself": PASSING}
-    rows = (f"| {sort} | `{'`, `'.join(sorted(causes))}` |\n" for sort, causes in sorts.items())
-    retries = "<!-- retries -->\n\n| Sort | Causes |\n|---|---|\n" + "".join(rows)
-    text = _RETRY_TABLE.sub(retries, _CAUSE_TABLE.sub(table, page.read_text()))
-    if unlisted:
-        sys.exit(f"docs/causes.md has no table for the source {unlisted[0].sources[0]}")
-    return {page: text}
-
-
 def main() -> None:
     check = sys.argv[1:] == ["--check"]
     stale: list[Path] = []
     # In these folders, a file that is no longer generated must go.
     owned = {stubs: STUBS.glob("*.py*"), chart_files: GENERATED.rglob("*.*")}
-    for generate in (stubs, core_types, crd_files, chart_files, cause_tables):
+    for generate in (stubs, core_types, crd_files, chart_files, doc_tables):
         files = generate()
         changed = [
             path for path, text in files.items() if not path.exists() or path.read_text() != text

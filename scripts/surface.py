@@ -7,6 +7,7 @@ At a release, record it for tests/unit/test_released_surface.py:
 
 import argparse
 import ast
+import contextlib
 import importlib
 import json
 import pkgutil
@@ -23,21 +24,39 @@ import yaml
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 
 SOURCES = ("lib", "cli", "services/failure-extractor", "services/serving", "services/booster")
+SERVICES = ("plainserve-extractor", "plainserve-serving", "plainserve-booster")
+
+
+def _programs(root: Path) -> dict[str, str]:
+    return dict(tomllib.loads((root / "pyproject.toml").read_text())["project"]["scripts"])
+
+
+def parser(root: Path, program: str) -> argparse.ArgumentParser:
+    """Starts a program, and stops it as it is about to parse its arguments."""
+    with (
+        mock.patch.object(
+            argparse.ArgumentParser, "parse_known_args", autospec=True, side_effect=SystemExit
+        ) as parse,
+        contextlib.suppress(SystemExit),
+    ):
+        pkgutil.resolve_name(_programs(root)[program])()
+    found: argparse.ArgumentParser = parse.call_args.args[0]
+    return found
+
+
+def commands() -> Any:
+    return typer.main.get_command(pkgutil.resolve_name("plainserve_cli.main:app"))
 
 
 def flags(root: Path) -> Iterator[str]:
-    yield from tomllib.loads((root / "pyproject.toml").read_text())["project"]["scripts"]
-    for service in ("extractor", "serving", "booster"):
-        with mock.patch("plainserve.service.process.run") as run:
-            importlib.import_module(f"plainserve_{service}.main").main()
-        parser: argparse.ArgumentParser = run.call_args.args[0]
-        for action in parser._actions:
+    yield from _programs(root)
+    for service in SERVICES:
+        for action in parser(root, service)._actions:
             # Each release may choose its own images.
             held = action.default not in ("", argparse.SUPPRESS) and "image" not in action.dest
             default = f"={action.default}" if held else ""
-            yield from (f"{parser.prog} {flag}{default}" for flag in action.option_strings)
-    app = pkgutil.resolve_name("plainserve_cli.main:app")
-    yield from _command_flags("plainserve", typer.main.get_command(app))
+            yield from (f"{service} {flag}{default}" for flag in action.option_strings)
+    yield from _command_flags("plainserve", commands())
 
 
 def _command_flags(name: str, command: Any) -> Iterator[str]:
@@ -106,23 +125,33 @@ def reasons(_root: Path) -> Iterator[str]:
 
 
 def causes(root: Path) -> Iterator[str]:
-    """From the column `Cause` of the tables in the docs, which a test keeps equal to the code."""
-    for table in re.findall(r"(?m)(?:^\|.*\n)+", (root / "docs/causes.md").read_text()):
+    """From the column `Cause` of the tables in the docs, which are generated from the code."""
+    page = (root / "docs/reference/causes.md").read_text()
+    for table in re.findall(r"(?m)(?:^\|.*\n)+", page):
         head, _, *rows = ([c.strip(" `") for c in row.split("|")] for row in table.splitlines())
         if "Cause" in head:
             yield from (row[head.index("Cause")] for row in rows)
 
 
 def metrics(root: Path) -> Iterator[str]:
-    """Read from the source, as most exist only in a process that has a cluster."""
-    for file in (file for source in SOURCES for file in (root / source).rglob("*.py")):
+    for source in SOURCES:
+        for name, kind, labels, _ in declared_metrics(root / source):
+            yield f"{name}{{{labels}}} {kind}"
+
+
+def declared_metrics(folder: Path) -> Iterator[tuple[str, str, str, str]]:
+    """Each metric's name, type, labels and help.
+
+    They are read from the source, as most metrics exist only in a process that has a cluster.
+    """
+    for file in folder.rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
             match node:
-                case ast.Call(func=maker, args=[ast.Constant(value=str(name)), *rest]) if (
+                case ast.Call(func=maker, args=[ast.Constant(value=str(name)), about, *rest]) if (
                     kind := re.search("Counter|Gauge|Histogram", ast.unparse(maker))
                 ) and name.startswith("plainserve_"):
-                    labels = ast.literal_eval(rest[1]) if rest[1:] else ()
-                    yield f"{name}{{{','.join(labels)}}} {kind[0].lower()}"
+                    labels = ",".join(ast.literal_eval(rest[0]) if rest else ())
+                    yield name, kind[0].lower(), labels, getattr(about, "value", "")
 
 
 def deploy_paths(root: Path) -> Iterator[str]:
@@ -151,10 +180,10 @@ SECTIONS: dict[str, Callable[[Path], Iterator[str]]] = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checkout", type=Path)
-    parser.add_argument("output", type=Path)
-    options = parser.parse_args()
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("checkout", type=Path)
+    arguments.add_argument("output", type=Path)
+    options = arguments.parse_args()
     sys.dont_write_bytecode = True
     sys.path[:0] = [str(options.checkout / source) for source in SOURCES]
     for name, section in SECTIONS.items():

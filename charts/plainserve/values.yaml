@@ -1,29 +1,32 @@
-# The image of the three services. Model pods also download their weights with it.
 image:
-  # Required: where you pushed the build of the Dockerfile, such as registry.example.com/plainserve.
+  # Required. Where you pushed the build of the Dockerfile, such as registry.example.com/plainserve.
+  # The three services run this image, and so do the init containers of model pods.
   repository: ""
-  # Empty means the chart's version.
+  # The image's tag. Empty means the chart's version.
   tag: ""
-  # Such as sha256:4f2a…, to pin the image.
+  # A digest that pins the image, such as sha256:4f2a….
   digest: ""
+  # When the services' nodes pull the image.
   pullPolicy: IfNotPresent
 
-# Secrets in the release's namespace with which the services pull it, such as [{name: registry}].
+# Secrets in the release's namespace with which the services pull the image, such as
+# [{name: registry}].
 imagePullSecrets: []
-# The name of the Secret, in each model's namespace, with which model pods pull it.
+# The name of the Secret, in each model's namespace, with which model pods pull the image.
 helperPullSecret: ""
 
 # The namespaces whose models are run. Each gets its own three services, which may touch no other
 # namespace. They must exist already. Empty means one set of services for the whole cluster.
 namespaces: []
 
-# The extractor alone, beside Kthena, KServe, LeaderWorkerSet or KubeRay. It installs no CRD.
+# Install only the extractor and no CRDs, beside Kthena, KServe, LeaderWorkerSet or KubeRay.
 extractorOnly: false
 
 # Install and upgrade the two CRDs. They are never deleted, as that would delete every model.
+# Turn this off if something else manages them.
 crds: true
 
-# The services and the engines listen on IPv6, for a cluster whose pods have that as first address.
+# The services and the engines listen on IPv6, for a cluster whose pods have IPv6 first.
 ipv6: false
 
 tls:
@@ -39,27 +42,34 @@ tls:
 networkPolicies: true
 
 monitoring:
-  # These three need the Prometheus Operator's CRDs.
+  # A PodMonitor for the services. It needs the Prometheus Operator's CRDs.
   podMonitor: false
+  # A PodMonitor for the engines. It needs the Prometheus Operator's CRDs.
   enginePodMonitor: false
+  # A PrometheusRule with the alerts. It needs the Prometheus Operator's CRDs.
   alerts: false
-  # The labels by which your Prometheus selects those three, such as {release: prometheus}.
+  # The labels by which your Prometheus selects the PodMonitors and the PrometheusRule, such as
+  # {release: prometheus}.
   labels: {}
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard: false
-  # Lets a Prometheus without the Operator find the services' pods, such as
-  # {name: prometheus, namespace: monitoring}.
+  # The ServiceAccount of a Prometheus without the Operator, which gets the right to find the
+  # services' pods, such as {name: prometheus, namespace: monitoring}.
   prometheusAccount: {}
 
-# From here to `env`, each value applies to all three services.
+# The replicas of each service.
 replicas: 2
+# The resources of each service. Set no CPU limit, as a throttled leader could lose its Lease.
 resources:
-  # No CPU limit: a throttled leader could miss the renewal of its Lease.
   requests: {cpu: 100m, memory: 128Mi}
   limits: {memory: 1Gi}
+# The nodes on which the services run. Models have their own placement.
 nodeSelector: {kubernetes.io/os: linux}
+# The tolerations of the services' pods.
 tolerations: []
+# The affinity of the services' pods.
 affinity: {}
+# By default, the replicas of each service are spread over the nodes.
 topologySpreadConstraints:
   - topologyKey: kubernetes.io/hostname
     maxSkew: 1
@@ -67,20 +77,27 @@ topologySpreadConstraints:
     labelSelector:
       matchLabels: {app.kubernetes.io/name: plainserve}
     matchLabelKeys: [app.kubernetes.io/component, pod-template-hash]
+# The PriorityClass of the services' pods.
 priorityClassName: ""
+# Further labels for the services' pods.
 podLabels: {}
+# Further annotations for the services' pods.
 podAnnotations: {}
-# Further variables, such as [{name: HTTPS_PROXY, value: "http://proxy:3128"}].
+# Further variables for the services, such as [{name: HTTPS_PROXY, value: "http://proxy:3128"}].
 env: []
 
-# A service's `resources` are merged over those above. Its `flags` are those of docs/operations.md
-# without their dashes, such as {log-level: debug}.
 extractor:
+  # Merged over `resources` for plainserve-extractor.
   resources: {}
+  # The flags of plainserve-extractor without their dashes, such as {log-level: debug}.
   flags: {}
 serving:
+  # Merged over `resources` for plainserve-serving.
   resources: {}
+  # The flags of plainserve-serving without their dashes, such as {log-level: debug}.
   flags: {}
 booster:
+  # Merged over `resources` for plainserve-booster.
   resources: {}
+  # The flags of plainserve-booster without their dashes, such as {log-level: debug}.
   flags: {}

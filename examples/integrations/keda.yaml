@@ -1,5 +1,5 @@
 # KEDA adds a group to the ModelBooster of ../cpu-only.yaml for every five requests that wait.
-# It needs a Prometheus that scrapes the engines; see docs/monitoring.md.
+# It needs a Prometheus that scrapes the engines; see docs/operate/monitoring.md.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:

@@ -7,6 +7,7 @@ spec:
   groups:
     - name: plainserve-models
       rules:
+        # Fires when a ModelServing has a failure and no ready group.
         - alert: PlainserveModelDown
           expr: |
             max by (namespace, name) (plainserve_serving_blocked unless plainserve_serving_waiting)
@@ -23,6 +24,7 @@ spec:
               $labels.namespace $labels.name $reason | query }} ({{ . | first | label "cause" }}){{ end }}{{ end }}
             description: "For the cause and the fix: plainserve why serving/{{ $labels.name }} -n {{ $labels.namespace }}"
 
+        # Fires when a ModelServing has a failure but also a ready group, as in a stalled update.
         - alert: PlainserveModelDegraded
           expr: |
             max by (namespace, name) (
@@ -41,7 +43,8 @@ spec:
               $labels.namespace $labels.name $reason | query }} ({{ . | first | label "cause" }}){{ end }}{{ end }}
             description: "For the cause and the fix: plainserve why serving/{{ $labels.name }} -n {{ $labels.namespace }}"
 
-        # Longer than the wait for a node, which turns into a failure by itself.
+        # Fires when a ModelServing shows a wait, such as a scheduling gate that nothing removes.
+        # The delay is longer than the wait for a node, which turns into a failure by itself.
         - alert: PlainserveModelWaiting
           expr: |
             max by (namespace, name) (plainserve_serving_waiting)
@@ -57,7 +60,8 @@ spec:
               $labels.namespace $labels.name $reason | query }} ({{ . | first | label "cause" }}){{ end }}{{ end }}
             description: "For the details: plainserve why serving/{{ $labels.name }} -n {{ $labels.namespace }}"
 
-        # For whatever else keeps a model down, such as a start that keeps beginning anew.
+        # Fires when a ModelServing has no ready group, and no failure or wait alerts for it.
+        # This covers whatever else keeps a model down, such as a start that keeps beginning anew.
         - alert: PlainserveModelNotStarting
           expr: |
             max by (namespace, name) (plainserve_serving_groups{state="desired"}) > 0
@@ -70,6 +74,7 @@ spec:
             summary: "{{ $labels.namespace }}/{{ $labels.name }} has had no ready group for two hours"
             description: "For the details: plainserve why serving/{{ $labels.name }} -n {{ $labels.namespace }}"
 
+        # Fires when a model stays at one stage of its start for an hour, with no failure or wait.
         - alert: PlainserveSlowStart
           expr: |
             time() - max by (namespace, name, stage) (plainserve_serving_stage_start_time_seconds) > 3600
@@ -80,6 +85,7 @@ spec:
             summary: "{{ $labels.namespace }}/{{ $labels.name }} has been at the stage {{ $labels.stage }} for over an hour"
             description: "For the details: plainserve why serving/{{ $labels.name }} -n {{ $labels.namespace }}"
 
+        # Fires for 30 minutes after a hung engine was restarted and serves again.
         # A hung engine is restarted, often too soon for the alerts above.
         - alert: PlainserveEngineHung
           expr: |
@@ -92,6 +98,7 @@ spec:
             summary: "{{ $labels.namespace }}/{{ $labels.name }} had a hung engine, which was restarted"
             description: "For what was seen: plainserve why serving/{{ $labels.name }} -n {{ $labels.namespace }}"
 
+        # Fires when the same crash, loss of readiness or disk eviction recurs three times in an hour.
         # An engine may serve for a while each time before it fills its disk.
         - alert: PlainserveModelFlapping
           expr: |
@@ -108,6 +115,7 @@ spec:
             summary: "{{ $labels.namespace }}/{{ $labels.name }} keeps failing and recovering: {{ $labels.reason }}"
             description: "For the cause and the fix: plainserve why serving/{{ $labels.name }} -n {{ $labels.namespace }}"
 
+        # Fires when an update was rolled back, and the spec still asks for that update.
         - alert: PlainserveModelRolledBack
           expr: max by (namespace, name, reason, cause) (plainserve_serving_rolled_back)
           labels:
@@ -118,6 +126,7 @@ spec:
               {{- with $labels.cause }} ({{ . }}){{ end }}
             description: "For the cause and the fix: plainserve why serving/{{ $labels.name }} -n {{ $labels.namespace }}"
 
+        # Fires when a ModelBooster's spec is invalid, or its children cannot be written.
         # These two reasons arise in the booster, so no ModelServing need show them.
         - alert: PlainserveModelRejected
           expr: |
@@ -134,7 +143,7 @@ spec:
               | query }}: {{ . | first | label "reason" }}{{ end }}
             description: "For the cause and the fix: plainserve why booster/{{ $labels.name }} -n {{ $labels.namespace }}"
 
-        # For what serving does not report: other workloads, and our models while it is down.
+        # Fires when the pods of another workload fail, or a model's while plainserve-serving is down.
         - alert: PlainservePodsFailing
           expr: |
             sum by (namespace, workload, role) (
@@ -161,6 +170,7 @@ spec:
               $labels.namespace $labels.workload | query }}{{ . | first | label "kind" | toLower }}/{{ end }}
               {{- $labels.workload }} -n {{ $labels.namespace }}
 
+        # Fires when the pods of another workload wait, or a model's while plainserve-serving is down.
         - alert: PlainservePodsWaiting
           expr: |
             max by (namespace, workload, role) (plainserve_pod_waits)
@@ -185,8 +195,9 @@ spec:
 
     - name: plainserve-services
       rules:
-        # Every installation has the extractor. The other two are missed only if they were there,
-        # and from then on the alert remembers them itself.
+        # Fires when no replica of a service can be scraped.
+        # Every installation has the extractor. The other two services are expected only once they
+        # have been seen, and from then on the firing alert itself is the record of that.
         - alert: PlainserveServiceDown
           expr: |
             (
@@ -202,6 +213,7 @@ spec:
             summary: "Prometheus reaches no replica of plainserve-{{ $labels.component }}"
             description: "Models keep running. Check the pods in plainserve-system, and that their NetworkPolicies admit Prometheus."
 
+        # Fires when no replica of plainserve-serving, or of plainserve-booster, is the leader.
         # A paused service gives up its Lease, and has the next alert instead.
         - alert: PlainserveNoLeader
           expr: |
@@ -214,6 +226,7 @@ spec:
             summary: "plainserve-{{ $labels.component }} has no leader"
             description: "It writes nothing, so statuses may be old. Its log says why it cannot hold its Lease."
 
+        # Fires when Kthena's controller is installed, so that plainserve writes nothing.
         - alert: PlainservePaused
           expr: max by (component) (plainserve_paused) == 1
           for: 15m
@@ -223,6 +236,7 @@ spec:
             summary: "plainserve-{{ $labels.component }} writes nothing, because Kthena's controller is installed"
             description: "Remove the Deployment that the log names or scale it to zero, or run the extractor alone."
 
+        # Fires when models of another controller wait for --take-over.
         - alert: PlainserveModelsLeftAlone
           expr: max by (component) (plainserve_models_left_alone) > 0
           for: 15m
@@ -232,6 +246,7 @@ spec:
             summary: "plainserve-{{ $labels.component }} leaves {{ $value }} model(s) of another controller alone"
             description: "Their pods are not replaced when they fail. Set --take-over to manage them."
 
+        # Fires when plainserve-serving has no stream to the extractor, or none to the booster.
         # Only the leader opens streams.
         - alert: PlainserveStreamDown
           expr: |
@@ -246,6 +261,7 @@ spec:
             summary: "The {{ $labels.stream }} stream of plainserve-serving is down"
             description: "Without failures, models get no new reasons. Without summaries, ModelBoosters only follow a little later. Serving's log says why."
 
+        # Fires when reconciles keep failing.
         - alert: PlainserveReconcileErrors
           expr: sum by (component) (rate(plainserve_reconcile_errors_total[10m])) > 0
           for: 15m
@@ -255,6 +271,7 @@ spec:
             summary: "Reconciles of plainserve-{{ $labels.component }} keep failing"
             description: "Its log names the models and the errors."
 
+        # Fires when over 20% of a service's API requests get no answer, 401, 429 or 5xx.
         - alert: PlainserveApiErrors
           expr: |
             sum by (component) (rate(plainserve_api_requests_total{code=~"401|429|5..|error"}[10m]))

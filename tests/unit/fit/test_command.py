@@ -37,7 +37,7 @@ def weights(*flags):
 def test_the_output_is_the_one_in_the_docs(folder):
     result = fit(model({"max-model-len": 46080}), *GPU, "--model-dir", folder)
     assert result.exit_code == 1
-    assert result.stdout in (REPO / "docs/fit.md").read_text()
+    assert result.stdout in (REPO / "docs/run/fit.md").read_text()
 
 
 def test_the_bar_on_a_terminal_without_unicode(folder):
