@@ -158,7 +158,11 @@ class Estimator(ABC):
     def estimate(
         self, checkpoint: Checkpoint, settings: WorkerSettings, gpu: Gpu | None
     ) -> Estimate:
-        """`gpu` is None unless `needs_gpu`. Raises NotCoveredError where no formula applies."""
+        """`gpu` is None unless `needs_gpu`. Raises NotCoveredError where no formula applies.
+
+        `plainserve.sizing` has the parts: `shape_of` for the model's dimensions, and `check_cache`
+        for the verdict on a GPU. Changes are suggested only for an estimate that has `memory`.
+        """
 
     def estimate_weights(
         self, checkpoint: Checkpoint, settings: WorkerSettings, gpu: Gpu

@@ -41,10 +41,9 @@ _MOST_PODS = 8
 class TorchEstimator(Estimator):
     """The base for an engine that spreads a model over GPUs by tensor and pipeline sizes."""
 
-    fp8_cache: str
+    fp8_cache: str = "fp8"
     """The value of kv-cache-dtype for an FP8 cache."""
-    # These name settings that cannot be read here, or keep an unknown part of the weights on the
-    # host.
+    # These name files that cannot be read here, or keep an unknown part of the weights on the host.
     unfollowed_flags = ("config", "hf-config-path", "offload-group-size", "kt-weight-path")
 
     def estimate_weights(
@@ -66,14 +65,14 @@ class TorchEstimator(Estimator):
         if gpu and not _lacks(gpu, _BFLOAT16_CAPABILITY):
             yield Change("an FP8 cache", {settings.flags.key("kv-cache-dtype"): self.fp8_cache})
 
-    def expert_size(self, flags: Flags) -> int:
+    def expert_parallel_size(self, flags: Flags) -> int:
         """The expert-parallel size, of which the tensor size must be a multiple."""
         return 1
 
     def other_gpu_counts(self, settings: WorkerSettings) -> Iterator[Change]:
         """Fewest first. A size that does not divide the model may have to go down."""
         flags, now = settings.flags, parallelism_of(settings)
-        copies, expert_size = self.copies(settings), self.expert_size(flags)
+        copies, experts = self.copies(settings), self.expert_parallel_size(flags)
         sizes = [(tensor, 1) for tensor in range(1, GPUS_IN_A_NODE + 1)]
         # Pipeline stages also serve a model whose heads allow no larger tensor size.
         sizes += [
@@ -82,7 +81,7 @@ class TorchEstimator(Estimator):
         for tensor, stages in sorted(sizes, key=lambda s: (s[1] > 1, s[0] * s[1])):
             count = tensor * stages * copies
             pods = -(-count // GPUS_IN_A_NODE)
-            if (tensor, stages) == (now.tensor, now.pipeline) or tensor % expert_size:
+            if (tensor, stages) == (now.tensor, now.pipeline) or tensor % experts:
                 continue
             if pods > 1 and (count % GPUS_IN_A_NODE or not settings.may_span_pods):
                 continue

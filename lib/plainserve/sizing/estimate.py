@@ -53,6 +53,7 @@ class Estimate:
     """What an engine's formulas found. Each list holds whole sentences."""
 
     context: int = 0
+    """The tokens of one request of full length."""
     gpus: int = 0
     memory: MemoryUse | None = None
     refusals: list[str] = field(default_factory=list)

@@ -148,7 +148,7 @@ def print_model(console: Console, model: ModelReport) -> None:
     console.print(heading, soft_wrap=True)
     if model.memory:
         _print_memory(console, model.memory, "each GPU" if model.gpu else "the pod's memory")
-    if model.kv_cache_tokens:
+    if model.kv_cache_tokens and model.context_tokens:
         requests = f"{math.floor((model.full_requests or 0) * 10) / 10:,} requests"
         holds = f"{model.kv_cache_tokens:,} tokens: {requests} of {model.context_tokens:,} at once"
         _print_sentence(console, f"The cache holds {holds}.")

@@ -59,7 +59,7 @@ class SGLangEstimator(TorchEstimator):
     def needs_gpu(self, settings: WorkerSettings) -> bool:
         return True
 
-    def expert_size(self, flags: Flags) -> int:
+    def expert_parallel_size(self, flags: Flags) -> int:
         return flags.count(*EXPERT_SIZES, default=1)
 
     def expert_parallelism(self, settings: WorkerSettings) -> Change:

@@ -64,7 +64,6 @@ class VLLMEstimator(TorchEstimator):
     """With no GPU, it estimates vLLM's build for CPUs."""
 
     context_flags, fraction_flags = _CONTEXT_FLAGS, _FRACTION_FLAGS
-    fp8_cache = "fp8"
 
     def __init__(self, constants: Calibration = CALIBRATED) -> None:
         self._constants = constants

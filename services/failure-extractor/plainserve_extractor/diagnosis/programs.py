@@ -19,7 +19,7 @@ from plainserve.engines.log_profile import (
     Profile,
 )
 
-_SPAN = r"[a-z][\w-]{0,40}+(?:\{[^\n]{0,1500}?\})?: ?"
+_TGI_SPAN = r"[a-z][\w-]{0,40}+(?:\{[^\n]{0,1500}?\})?: ?"
 _SIZE = r"[\d.]{1,9} [kMGT]?B"
 _RATE_AND_REST = r" \[[\d:]{1,9}<(?P<left>[\d:]{1,9}), +(?P<rate>[\d.]{1,9}[kMG]?B/s)"
 
@@ -56,7 +56,7 @@ _TGI = Profile(
         r"text.generation.(?:launcher|server|router|client|inference)",
         r"max-batch-prefill-tokens",
     ),
-    logger_prefixes=(rf"(?>{_SPAN}){{0,8}}?text_generation_\w+(?:::\w+)*: (?:{PLACE}: )?",),
+    logger_prefixes=(rf"(?>{_TGI_SPAN}){{0,8}}?text_generation_\w+(?:::\w+)*: (?:{PLACE}: )?",),
     wrappers=(
         r"Shard \d+ (?:failed to start|crashed)|Shard complete standard error|Webserver Crashed",
         r"^Error: (?:ShardCannotStart|ShardFailed|WebserverFailed|DownloadError)",
