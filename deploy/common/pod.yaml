@@ -8,7 +8,7 @@ spec:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
     spec:
-      # The Services' variables would begin with PLAINSERVE_, as those of the flags do.
+      # Service links would set variables that begin with PLAINSERVE_, like those of the flags.
       enableServiceLinks: false
       nodeSelector: {kubernetes.io/os: linux}
       securityContext:
@@ -56,6 +56,6 @@ spec:
           volumeMounts:
             - {name: tls, mountPath: /etc/plainserve/tls, readOnly: true}
       volumes:
-        # Serving's init container creates it.
+        # The init container of plainserve-serving creates this Secret.
         - name: tls
           secret: {secretName: plainserve-grpc-tls}

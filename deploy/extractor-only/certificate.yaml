@@ -26,6 +26,6 @@ spec:
           volumeMounts:
             - {name: tls, mountPath: /etc/plainserve/tls, readOnly: true}
       volumes:
-        # The pod starts without it, and the kubelet fills it in once the init container has ended.
+        # The pod starts without this Secret. The kubelet mounts it once the init container ends.
         - name: tls
           secret: {optional: true}

@@ -1,4 +1,4 @@
-# The part of ../users that concerns the extractor. Who may see the models is their operator's affair.
+# The part of ../users that concerns the extractor. It grants nothing on other operators' models.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -11,7 +11,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
-  # Evidence. With --read-logs=false, these two rules can go.
+  # To read logs and Events for evidence. With --read-logs=false, these two rules can go.
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]

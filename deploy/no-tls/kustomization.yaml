@@ -2,7 +2,7 @@
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 components:
-  # It removes what makes the certificate.
+  # This removes the init container that makes the certificate.
   - ../tls
 patches:
   - path: pod.yaml

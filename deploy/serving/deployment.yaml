@@ -51,7 +51,7 @@ spec:
           volumeMounts:
             - {name: grpc-token, mountPath: /var/run/secrets/plainserve, readOnly: true}
       volumes:
-        # The pod starts without it, and the kubelet fills it in once the init container has ended.
+        # The pod starts without this Secret. The kubelet mounts it once the init container ends.
         - name: tls
           secret: {optional: true}
         # The API server does not accept this audience, so a peer cannot act as serving there.

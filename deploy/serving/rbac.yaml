@@ -51,18 +51,18 @@ rules:
       - inferenceservices.serving.kserve.io
       - predictors.serving.kserve.io
     verbs: [list, watch]
-  # Its calls to the extractor and the booster.
+  # For its gRPC calls to the extractor and the booster.
   - apiGroups: [plainserve.io]
     resources: [failures]
     verbs: [watch]
   - apiGroups: [plainserve.io]
     resources: [summaries]
     verbs: [create]
-  # It writes nothing while Kthena's controller is installed, under whatever name.
+  # To find Kthena's controller under any name, and write nothing while that runs.
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [list, watch]
-  # Where the chart narrows the rule above to one namespace, this is left for the others.
+  # Where the chart narrows the rule above to one namespace, this rule covers the others.
   - apiGroups: [apps]
     resources: [deployments]
     resourceNames: [kthena-controller-manager]

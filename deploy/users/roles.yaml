@@ -19,8 +19,8 @@ rules:
   - apiGroups: [plainserve.io]
     resources: [servingstatuses, boosterstatuses]
     verbs: [get, list]
-  # `plainserve why` tells from these whether the controllers run. Outside their namespace, that
-  # takes a ClusterRoleBinding.
+  # `plainserve why` reads these Leases to tell whether the services run. A user of another
+  # namespace needs a ClusterRoleBinding for that.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [plainserve-serving, plainserve-booster]
