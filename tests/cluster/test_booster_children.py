@@ -20,14 +20,8 @@ from tests.support.status_rules import conditions, main_condition, words
 W = "spec.backend.workers[0]"
 
 
-def ready(stack, manifest):
-    model = stack.create(manifest)
-    model.wait_ready()
-    return model
-
-
 def test_the_least_booster_gets_a_pod_and_a_service(stack):
-    model = ready(stack, with_backend(booster("least", worker(type="Server")), name=None))
+    (model,) = stack.create_ready(with_backend(booster("least", worker(type="Server")), name=None))
     assert list(model.pods()) == ["0-leader-0-0"]
     assert model.serving.get()["spec"]["schedulerName"] == "default-scheduler"
     assert model.status["url"] == f"http://least.{stack.namespace}.svc:8000"
@@ -41,7 +35,7 @@ def test_negative_pods_are_refused_at_apply(stack):
 
 
 def test_changing_counts_restarts_no_pod(stack):
-    model = ready(stack, booster("counts", worker(pods=2)))
+    (model,) = stack.create_ready(booster("counts", worker(pods=2)))
     before = uids(model.pods())
     model.set("backend/replicas", 2)
     model.set("backend/workers/0/replicas", 2)
@@ -55,7 +49,7 @@ def test_changing_counts_restarts_no_pod(stack):
 
 
 def test_an_autoscalers_counts_last_until_the_boosters_own_change(stack):
-    model = ready(stack, booster("scaled"))
+    (model,) = stack.create_ready(booster("scaled"))
     model.serving.patch({"spec": {"replicas": 3}}, "scale")
     model.serving.set("template/roles/0/replicas", 2)
     model.wait_pods(6)
@@ -71,7 +65,7 @@ def test_an_autoscalers_counts_last_until_the_boosters_own_change(stack):
 
 
 def test_a_new_backend_type_replaces_the_roles_and_drops_the_service(stack):
-    model = ready(stack, booster("retyped"))
+    (model,) = stack.create_ready(booster("retyped"))
     pair = [worker(type="prefill"), worker(type="decode")]
     model.patch({"spec": {"backend": {"type": "vLLMDisaggregated", "workers": pair}}})
     model.wait_pods(lambda pods: set(pods) == {"0-prefill-0-0", "0-decode-0-0"})
@@ -85,14 +79,16 @@ EDITS = [
     (kinds.MODEL_SERVING, {"spec": {"recoveryPolicy": "RoleRecreate", "plugins": []}}),
     (kinds.MODEL_SERVING, STRIPPED),
     (kinds.MODEL_SERVING, ORPHANED),
-    (kinds.SERVICE, {"spec": {"type": "NodePort", "selector": {"a": "b"}, "ports": [{"port": 1}]}}),
+    (kinds.SERVICE, {"spec": {"selector": {"a": "b"}, "ports": [{"port": 1}]}}),
+    (kinds.SERVICE, [{"op": "replace", "path": "/spec/ports/0/port", "value": 1}]),
+    (kinds.SERVICE, [{"op": "replace", "path": "/spec/ports/0/name", "value": "web"}]),
     (kinds.SERVICE, STRIPPED),
     (kinds.SERVICE, ORPHANED),
 ]
 
 
 def test_edits_to_children_are_undone(stack):
-    model = ready(stack, booster("edited"))
+    (model,) = stack.create_ready(booster("edited"))
     pods = uids(model.pods())
 
     def ours(obj):
@@ -108,6 +104,31 @@ def test_edits_to_children_are_undone(stack):
     metadata = model.serving.get()["metadata"]
     assert (metadata["labels"]["team"], metadata["annotations"]["note"]) == ("a", "b")
     assert uids(model.pods()) == pods
+
+
+def test_what_a_user_adds_to_the_service_outlasts_repairs_and_edits(stack):
+    (model,) = stack.create_ready(booster("exposed"))
+
+    def spec():
+        return stack.get(kinds.SERVICE, "exposed")["spec"]
+
+    added = {
+        "type": "LoadBalancer",
+        "loadBalancerSourceRanges": ["10.0.0.0/8"],
+        "sessionAffinity": "ClientIP",
+        "ports": [{"name": "metrics", "port": 9090}, spec()["ports"][0] | {"appProtocol": "http"}],
+    }
+    service = stack.get(kinds.SERVICE, "exposed")
+    theirs = stack.patch(kinds.SERVICE, service, {"spec": added})["spec"]
+    with stack.no_writes():
+        stack.restart(stack.services.booster)
+    assert spec() == theirs
+
+    stack.patch(kinds.SERVICE, service, {"spec": {"selector": {"a": "b"}}})
+    wait_until(lambda: spec() == theirs, "the selector to be repaired")
+    model.set("backend/workers/0/config", {"port": 8443, "ssl-certfile": "/c"})
+    theirs["ports"][1] |= {"name": "https", "port": 8443, "targetPort": 8443}
+    wait_until(lambda: spec() == theirs, "the model's port to move")
 
 
 def test_a_foreign_object_is_reported_and_never_touched(stack):
@@ -129,7 +150,7 @@ def test_a_foreign_object_is_reported_and_never_touched(stack):
 
 
 def test_a_steady_booster_stays_active(stack):
-    model = ready(stack, booster("steady"))
+    (model,) = stack.create_ready(booster("steady"))
     since = model.get()
     model.set("owner", "someone")
     model.patch({"metadata": {"labels": {"a": "b"}}})
@@ -139,7 +160,7 @@ def test_a_steady_booster_stays_active(stack):
 
 
 def test_an_invalid_edit_leaves_the_model_running_and_is_not_retried(stack):
-    model = ready(stack, booster("invalid"))
+    (model,) = stack.create_ready(booster("invalid"))
     pods, generation = uids(model.pods()), model.serving.get()["metadata"]["generation"]
     model.set("backend/workers/0", worker(image=image(version=2), config={"port": 0}))
     model.wait_reason("InvalidSpec", f"{W}.config.port: must be 1 to 65535")
@@ -154,7 +175,7 @@ def test_an_invalid_edit_leaves_the_model_running_and_is_not_retried(stack):
 
 
 def test_what_only_the_server_refuses_is_traced_to_the_pod_template(stack):
-    model = ready(stack, booster("traced", worker(pods=2)))
+    (model,) = stack.create_ready(booster("traced", worker(pods=2)))
     pods = uids(model.pods())
     rootless = {"name": "engine", "securityContext": {"runAsUser": -1}}
     for pod_spec, shown in [
@@ -184,7 +205,7 @@ def test_too_many_pods_are_traced_to_the_count(stack):
 
 
 def test_a_name_that_was_cut_stays_at_any_count(stack):
-    model = ready(stack, booster("n" * 48, replicas=11))
+    (model,) = stack.create_ready(booster("n" * 48, replicas=11))
     selector = f"{labels.MODEL_NAME}={model.name}"
     (serving,) = stack.list(kinds.MODEL_SERVING, selector)
     before = uids(stack.list(kinds.POD, selector))
@@ -195,7 +216,7 @@ def test_a_name_that_was_cut_stays_at_any_count(stack):
 
 
 def test_a_count_that_a_running_models_name_has_no_room_for_is_refused(stack):
-    model = ready(stack, booster("w" * 48))
+    (model,) = stack.create_ready(booster("w" * 48))
     pods = uids(model.pods())
     model.set("backend/replicas", 11)
     model.wait_reason("InvalidSpec", "spec.backend.replicas: would make the names")
@@ -217,7 +238,7 @@ def endpoints(stack, name):
 
 
 def test_no_template_joins_another_models_service(stack):
-    model = ready(stack, booster("copied"))
+    (model,) = stack.create_ready(booster("copied"))
     copied = role()
     copied["entryTemplate"]["metadata"] = {"labels": model.wait_pod()["metadata"]["labels"]}
     stack.create_ready(serving("copier", copied))
@@ -225,7 +246,7 @@ def test_no_template_joins_another_models_service(stack):
 
 
 def test_the_service_stays_with_the_former_backend_until_that_goes(stack):
-    model = ready(stack, booster("moving"))
+    (model,) = stack.create_ready(booster("moving"))
     refused = worker(podTemplate={"spec": {"dnsPolicy": "None"}})
     model.patch({"spec": {"backend": {"name": "c", "workers": [refused]}}})
     model.wait_reason("InvalidSpec")
@@ -236,7 +257,7 @@ def test_the_service_stays_with_the_former_backend_until_that_goes(stack):
 
 
 def test_a_renamed_backend_replaces_the_serving(stack):
-    model = ready(stack, booster("renamed"))
+    (model,) = stack.create_ready(booster("renamed"))
     old, service = model.serving, uid(stack.get(kinds.SERVICE, "renamed"))
     model.set("backend/name", "c")
     model.wait_pod()
@@ -247,7 +268,7 @@ def test_a_renamed_backend_replaces_the_serving(stack):
 
 
 def test_a_rename_with_a_mistake_leaves_the_former_model_running(stack):
-    model = ready(stack, booster("misrenamed"))
+    (model,) = stack.create_ready(booster("misrenamed"))
     old = model.serving
     pods = uids(old.pods())
     mistaken = worker(podTemplate={"spec": {"dnsPolicy": "None"}})

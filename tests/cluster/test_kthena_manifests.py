@@ -172,6 +172,20 @@ def test_the_route_follows_the_booster_and_not_its_editors(stack):
 
 
 @pytest.mark.usefixtures("early")
+def test_what_a_user_adds_to_the_server_and_the_route_outlasts_a_repair(stack):
+    stack.create_ready(booster("tuned"))
+    limit = {"rateLimit": {"inputTokensPerUnit": 10, "unit": "second"}}
+    rules = {"rules": [{"targetModels": [{"modelServerName": "elsewhere"}]}]}
+    for kind, name, added, edit in [
+        (kinds.MODEL_SERVER, "tuned-b", {"trafficPolicy": {"timeout": "9s"}}, {"model": "other"}),
+        (kinds.MODEL_ROUTE, "tuned", limit, rules),
+    ]:
+        theirs = stack.patch(kind, stack.get(kind, name), {"spec": added})
+        stack.patch(kind, theirs, {"spec": edit})
+        wait_until(lambda k=kind, n=name, t=theirs: stack.get(k, n)["spec"] == t["spec"], name)
+
+
+@pytest.mark.usefixtures("early")
 def test_a_foreign_route_is_reported_and_the_model_still_runs(stack):
     spec = {"modelName": "theirs", "rules": [{"targetModels": [{"modelServerName": "x"}]}]}
     route = kinds.MODEL_ROUTE.manifest({"name": "clash"}, spec=spec)

@@ -1,8 +1,12 @@
 """What the CLI may use of the booster."""
 
 from plainserve.engines.config import EngineConfig, as_switch, as_text
-from plainserve_booster.conversion.children import children_of, pick_scheduler, templates_of
-from plainserve_booster.conversion.drift import with_replica_record
+from plainserve_booster.conversion.children import (
+    children_of,
+    pick_scheduler,
+    templates_of,
+    with_replica_record,
+)
 from plainserve_booster.conversion.field_paths import trace
 from plainserve_booster.conversion.model import BACKEND, Images, Model
 from plainserve_booster.conversion.storage import revision_of

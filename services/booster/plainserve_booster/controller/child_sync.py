@@ -1,11 +1,11 @@
 """Writes all the children of one ModelBooster, and remembers which of them were rejected."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from plainserve.api import kinds
-from plainserve.api.kinds import ControllerRevision, ModelBooster
+from plainserve.api.kinds import ControllerRevision, ModelBooster, ModelServing
 from plainserve.api.meta import (
     Json,
     Object,
@@ -14,7 +14,11 @@ from plainserve.api.meta import (
     controller_reference,
     utc_now,
 )
+from plainserve.api.reasons import Reason
+from plainserve.api.status import AVAILABLE
 from plainserve.failure.causes import Source, rule_for
+from plainserve.failure.quota import never_fits
+from plainserve.failure.status import read_stored
 from plainserve.kube import revisions
 from plainserve.kube.backoff import WriteBackoff
 from plainserve.kube.client import Client
@@ -24,7 +28,7 @@ from plainserve.validation.violation import InvalidSpecError, Violation, parse_p
 from plainserve_booster.controller.caches import Caches
 from plainserve_booster.controller.template_history import TemplateHistory
 from plainserve_booster.controller.writer import ChildWriter, NameTakenError, Outcome
-from plainserve_booster.conversion import handover
+from plainserve_booster.conversion import drift
 from plainserve_booster.revisions.desired import Desired
 
 # Nothing tells us when another's object goes, so we look again.
@@ -43,8 +47,8 @@ class ChildSync:
         """The UIDs of the ownerless children that `desired` takes into account."""
         self.serving_is_behind = True
         """The ModelServing does not have this generation's spec yet."""
-        self.keeps_port = False
-        """Requests still go to the port of the former pods."""
+        self.holds_traffic = False
+        """The Service and the ModelServer stay with the former pods until the new ones serve."""
         self._client = client
         self._caches = caches
         self._writer = ChildWriter(client, caches)
@@ -158,43 +162,81 @@ class ChildSync:
         manifests += [(kinds.MODEL_SERVER, children.server)] if self._caches.servers.served else []
         manifests += [(kinds.MODEL_ROUTE, children.route)] if self._caches.routes.served else []
         store = partial(self._history.store, booster, desired.revision_name, desired.stored)
-        converge = partial(self._converge, booster)
+        write = partial(self._write_kind, booster)
         return [
             (kinds.CONTROLLER_REVISION, desired.revision_name, store),
             *(
                 (
                     kind,
                     wanted["metadata"]["name"] if wanted else None,
-                    partial(converge, kind, wanted),
+                    partial(write, kind, wanted),
                 )
                 for kind, wanted in manifests
             ),
         ]
 
-    async def _converge(
+    async def _write_kind(
         self, booster: ModelBooster, kind: kinds.Kind[ObjectWithSpec], wanted: Json | None
     ) -> Outcome:
+        """Leaves the model with the wanted child of this kind, if any, and with no other."""
+        if kind is not kinds.MODEL_SERVING:
+            self.holds_traffic = self._must_hold_traffic(booster)
+            if self.holds_traffic and self._caches.owned(kind, booster):
+                return Outcome.RIGHT
+        name = wanted["metadata"]["name"] if wanted else None
+        outcome = await self._writer.write(booster, kind, wanted) if wanted else Outcome.RIGHT
+        serving = self._caches.running(booster).get(self.desired.model.child_name)
+        # After a backend's rename, the former model runs until the new one can have pods.
+        if kind is not kinds.MODEL_SERVING or (serving and _can_have_pods(serving)):
+            await self._writer.delete_others(booster, kind, name)
         if kind is kinds.MODEL_SERVING:
-            outcome = await self._writer.converge(booster, kind, wanted)
             self.serving_is_behind &= outcome is Outcome.WAITING
-            return outcome
-        self.keeps_port = self._must_keep_port(booster)
-        if self.keeps_port and self._caches.owned(kind, booster):
-            return Outcome.RIGHT
-        return await self._writer.converge(booster, kind, wanted)
+        return outcome
 
-    def _must_keep_port(self, booster: ModelBooster) -> bool:
+    def _must_hold_traffic(self, booster: ModelBooster) -> bool:
         caches, children = self._caches, self.desired.children
         if not (running := caches.running(booster)):
             return False
-        new_pods_serve = handover.has_taken_over(self.desired.model.child_name, running)
+        new_pods_serve = _new_pods_serve(self.desired.model.child_name, running)
         wanted = {kinds.SERVICE: children.service, kinds.MODEL_SERVER: children.server}
         return (self.serving_is_behind or not new_pods_serve) and any(
-            handover.moves_port(manifest, child)
+            drift.moves_traffic(manifest, child)
             for kind, manifest in wanted.items()
             for child in caches.owned(kind, booster)
             if child.controller
         )
+
+
+def _can_have_pods(serving: ModelServing) -> bool:
+    """Serving has tried its pods, and at most a full quota stands in their way."""
+    available = serving.status.condition(AVAILABLE)
+    if available is None or not _is_accepted(serving):
+        return False
+    if available.reason != Reason.CREATION_FAILED:
+        return True
+    stored = read_stored(available, serving.status.failure)
+    if stored is None or stored.failure.cause != "QuotaExceeded":
+        return False
+    return not never_fits(stored.failure.evidence)
+
+
+def _new_pods_serve(name: str, running: Mapping[str, ModelServing]) -> bool:
+    """The newest revision of the ModelServing `name` serves, or no former pod is left."""
+    serving = running.get(name)
+    if serving is None or len(running) > 1 or not _is_accepted(serving):
+        return False
+    status = serving.status
+    ready = {role.latest_ready_revision for role in status.components.values() if role.replicas}
+    return status.current_revision == status.update_revision or ready == {status.update_revision}
+
+
+def _is_accepted(serving: ModelServing) -> bool:
+    available = serving.status.condition(AVAILABLE)
+    return (
+        available is not None
+        and serving.status.observed_generation == serving.metadata.generation
+        and available.reason != Reason.INVALID_SPEC
+    )
 
 
 def _violations(error: ApiError) -> list[Violation]:

@@ -96,7 +96,7 @@ class Reconciler:
         """Also the seconds for which a summary that has not been stored yet may be believed."""
         sync = None if generation.invalid else generation.sync
         desired = sync.desired if sync else None
-        url = sync.desired.children.url if sync and not sync.keeps_port else booster.status.url
+        url = sync.desired.children.url if sync and not sync.holds_traffic else booster.status.url
         serving = generation.serving(booster)
         owned = self._caches.servings_of(booster)
         formers = (s.status for s in owned if s is not serving)

@@ -9,7 +9,7 @@ from plainserve.failure.message import being_deleted
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError
 from plainserve_booster.controller.caches import Caches, belongs_to
-from plainserve_booster.conversion import drift, handover
+from plainserve_booster.conversion import drift
 
 
 class NameTakenError(Exception):
@@ -33,23 +33,10 @@ class ChildWriter:
         self._caches = caches
         self._verified: dict[str, object] = {}
 
-    async def converge(
-        self, booster: ModelBooster, kind: kinds.Kind[ObjectWithSpec], wanted: Json | None
-    ) -> Outcome:
-        """Raises NameTakenError or ApiError."""
-        name = wanted["metadata"]["name"] if wanted else None
-        outcome = await self._write(booster, kind, wanted) if wanted else Outcome.RIGHT
-        serving = self._caches.running(booster).get(name or "")
-        # After a backend's rename, the former model runs until the new one can have pods.
-        if kind is not kinds.MODEL_SERVING or (serving and handover.can_run(serving)):
-            for child in self._caches.owned(kind, booster):
-                if child.name != name and child.controller and not child.terminating:
-                    await self._client.delete(kind, child)
-        return outcome
-
-    async def _write(
+    async def write(
         self, booster: ModelBooster, kind: kinds.Kind[ObjectWithSpec], wanted: Json
     ) -> Outcome:
+        """Creates or repairs the child. Raises NameTakenError or ApiError."""
         name = wanted["metadata"]["name"]
         stored = self._caches.store(kind).get((booster.namespace, name))
         if stored is None:
@@ -83,6 +70,14 @@ class ChildWriter:
             await self._client.delete(kind, stored)  # that field cannot change
             return Outcome.WAITING
         return self._note(kind, await self._client.patch(kind, stored, patch))
+
+    async def delete_others(
+        self, booster: ModelBooster, kind: kinds.Kind[ObjectWithSpec], name: str | None
+    ) -> None:
+        """Deletes the children of this kind that have another name."""
+        for child in self._caches.owned(kind, booster):
+            if child.name != name and child.controller and not child.terminating:
+                await self._client.delete(kind, child)
 
     async def _went_unseen(self, booster: ModelBooster) -> bool:
         """Whether it has been deleted, though our cache shows only that its child has.

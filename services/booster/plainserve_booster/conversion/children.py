@@ -1,7 +1,9 @@
-"""The objects that a ModelBooster owns."""
+"""Builds the manifests of the objects that a ModelBooster owns, and picks their scheduler."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from plainserve.api import kinds, labels
 from plainserve.api.meta import Json, Object, ObjectWithSpec, controller_reference
@@ -20,8 +22,8 @@ _RESTART_GRACE_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Children:
-    """Specs spell out the server's defaults, so that a stored child compares as equal."""
+class ChildManifests:
+    """Their specs spell out the server's defaults, so that a stored child compares as equal."""
 
     serving: Json
     service: Json | None
@@ -44,48 +46,13 @@ def templates_of(owner: Object, model: Model, images: Images) -> Templates:
     }
 
 
-def pick_scheduler(
-    owner: Object,
-    model: Model,
-    templates: Templates,
-    running: Iterable[ObjectWithSpec] = (),
-    *,
-    has_volcano: bool,
-) -> str:
-    """Empty if the backend names one. `running` has the model's ModelServings."""
-    if model.backend.get("schedulerName"):
-        return ""
-    needs = scheduling.needs_of(owner, {"roles": _roles(model, templates)})
-    newest = max(running, key=lambda serving: serving.metadata.creation_timestamp, default=None)
-    if newest is None:
-        return scheduling.pick_scheduler(needs, has_volcano=has_volcano)
-    spec, notes = newest.decode_spec(), newest.metadata.annotations
-    needs = needs._replace(placement=needs.placement or bool(_own_queue(newest)))
-    # The note outlives an edit of the child, which is to be repaired.
-    former = notes.get(labels.PICKED_SCHEDULER) or spec.get("schedulerName", "")
-    has_volcano |= notes.get(labels.PICKED_SCHEDULER) == scheduling.VOLCANO
-    former_needs = scheduling.needs_of(newest, spec.get("template", {}))
-    return scheduling.pick_scheduler(needs, former, former_needs, has_volcano=has_volcano)
-
-
-def scheduling_inputs(owner: Object, running: Iterable[Object]) -> object:
-    """What the scheduler and the queue depend on, and can change without a new generation."""
-    return scheduling.queue_of(owner), any(map(_own_queue, running))
-
-
-def _own_queue(serving: Object) -> str:
-    """One that the user has put on the child itself."""
-    is_ours = labels.BOOSTER_QUEUE in serving.metadata.annotations
-    return "" if is_ours else scheduling.queue_of(serving)
-
-
 def children_of(
     owner: Object,
     model: Model,
     images: Images,
     picked_scheduler: str,
     templates: Templates | None = None,
-) -> Children:
+) -> ChildManifests:
     """`picked_scheduler` is used where the backend names none. `templates` replace new ones."""
     scheme, port, _ = model.engine.endpoint(model.workers[-1].config)
     url = "" if model.disaggregated else f"{scheme}://{owner.name}.{owner.namespace}.svc:{port}"
@@ -103,8 +70,8 @@ def children_of(
     serving["metadata"]["annotations"] = {key: value for key, value in notes.items() if value}
     route = _child(kinds.MODEL_ROUTE, owner, model, owner.name, _route(model))
     route["metadata"]["labels"][labels.BACKEND_NAME] = ""
-    return Children(
-        serving=serving,
+    return ChildManifests(
+        serving=with_replica_record(serving, picked_scheduler),
         service=_child(kinds.SERVICE, owner, model, owner.name, _service(entry_pods, model))
         if url
         else None,
@@ -116,10 +83,62 @@ def children_of(
     )
 
 
+def with_replica_record(serving: Json, picked_scheduler: str) -> Json:
+    """Notes on the ModelServing what a later reconcile must know, even after a restart."""
+    notes = {labels.BOOSTER_REPLICAS: json.dumps(counts_of(serving["spec"]), sort_keys=True)}
+    notes |= {labels.PICKED_SCHEDULER: picked_scheduler} if picked_scheduler else {}
+    metadata = serving["metadata"]
+    return serving | {"metadata": metadata | {"annotations": metadata["annotations"] | notes}}
+
+
+def counts_of(serving_spec: Json) -> dict[str, Any]:
+    """The number of groups, and of each role's replicas."""
+    roles = serving_spec.get("template", {}).get("roles", ())
+    return {
+        "groups": serving_spec.get("replicas"),
+        **{role["name"]: role.get("replicas") for role in roles},
+    }
+
+
 def uid_in(roles: Iterable[Json]) -> str:
     """The UID with which the roles' pods are labelled, and by which the Service selects them."""
     template = next(iter(roles), {}).get("entryTemplate", {})
     return str(template.get("metadata", {}).get("labels", {}).get(labels.MODEL_UID, ""))
+
+
+def pick_scheduler(
+    owner: Object,
+    model: Model,
+    templates: Templates,
+    running: Iterable[ObjectWithSpec] = (),
+    *,
+    has_volcano: bool,
+) -> str:
+    """Empty if the backend names one. `running` has the model's ModelServings."""
+    if model.backend.get("schedulerName"):
+        return ""
+    needs = scheduling.needs_of(owner, {"roles": _roles(model, templates)})
+    newest = max(running, key=lambda serving: serving.metadata.creation_timestamp, default=None)
+    if newest is None:
+        return scheduling.pick_scheduler(needs, has_volcano=has_volcano)
+    spec, notes = newest.decode_spec(), newest.metadata.annotations
+    needs = needs._replace(placement=needs.placement or bool(_own_queue(newest)))
+    # The annotation wins, since a hand edit of the field is to be repaired.
+    former = notes.get(labels.PICKED_SCHEDULER) or spec.get("schedulerName", "")
+    has_volcano |= notes.get(labels.PICKED_SCHEDULER) == scheduling.VOLCANO
+    former_needs = scheduling.needs_of(newest, spec.get("template", {}))
+    return scheduling.pick_scheduler(needs, former, former_needs, has_volcano=has_volcano)
+
+
+def scheduling_inputs(owner: Object, running: Iterable[Object]) -> object:
+    """What the scheduler and the queue depend on, and can change without a new generation."""
+    return scheduling.queue_of(owner), any(map(_own_queue, running))
+
+
+def _own_queue(serving: Object) -> str:
+    """The queue that the user has put on the ModelServing itself."""
+    is_ours = labels.BOOSTER_QUEUE in serving.metadata.annotations
+    return "" if is_ours else scheduling.queue_of(serving)
 
 
 def _labels(owner: Object, model: Model) -> dict[str, str]:

@@ -1,13 +1,21 @@
-"""Compares a stored child with the wanted one, and gives the patch that repairs it."""
+"""Compares a stored child with the wanted one, and gives the merge patch that repairs it.
+
+Of a Service, only the selector and one port are the booster's. Of a ModelServer and a ModelRoute,
+the fields that it sets are. A ModelServing's spec is wholly its own, but for an autoscaler's
+counts. Others' labels and annotations stay on every child.
+
+Server-side apply cannot replace this. It answers an edit of the Service's port with a second port
+of the same name, which the API server refuses. It resets a role's count, since the list of roles is
+atomic, and keeps a field that someone adds to a ModelServing. And it takes a request to learn that
+nothing has changed.
+"""
 
 import json
-from typing import Any
 
 from plainserve.api import kinds, labels
 from plainserve.api.meta import Json, ObjectWithSpec
+from plainserve_booster.conversion.children import counts_of
 
-# The server fills these in, and they are not ours to set.
-_ALLOCATED = ("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy")
 _OUR_ANNOTATIONS = (
     labels.URL,
     labels.BOOSTER_REPLICAS,
@@ -15,25 +23,14 @@ _OUR_ANNOTATIONS = (
     labels.PICKED_SCHEDULER,
     labels.HELPER_IMAGE,
 )
-
-
-def with_replica_record(serving: Json, picked_scheduler: str) -> Json:
-    """Notes on the ModelServing what a later reconcile must know, even after a restart."""
-    notes = {labels.BOOSTER_REPLICAS: json.dumps(_counts(serving["spec"]), sort_keys=True)}
-    notes |= {labels.PICKED_SCHEDULER: picked_scheduler} if picked_scheduler else {}
-    metadata = serving["metadata"]
-    return serving | {"metadata": metadata | {"annotations": metadata["annotations"] | notes}}
+# The selectors name the ModelServing, so they move with a backend's name.
+_TRAFFIC_FIELDS = ("ports", "selector", "workloadPort", "workloadSelector")
+# The Service's own port is named after its scheme.
+_PORT_NAMES = ("http", "https")
 
 
 def repair(wanted: Json, stored: ObjectWithSpec) -> Json | None:
-    """A merge patch, or None if there is nothing to repair. Others' labels and annotations stay."""
-    have, spec = stored.decode_spec(), wanted["spec"]
-    if wanted["kind"] == kinds.SERVICE.name:
-        have = {field: value for field, value in have.items() if field not in _ALLOCATED}
-    elif wanted["kind"] == kinds.MODEL_SERVING.name:
-        spec = _keeping_theirs(
-            spec, have, stored.metadata.annotations.get(labels.BOOSTER_REPLICAS, "")
-        )
+    """A merge patch, or None if there is nothing to repair."""
     metadata, ours = stored.metadata, wanted["metadata"]
     keys = {*_OUR_ANNOTATIONS, *ours.get("annotations", {})}
     # A queue that the user put on the child itself stays, while the ModelBooster names none.
@@ -46,42 +43,85 @@ def repair(wanted: Json, stored: ObjectWithSpec) -> Json | None:
         "annotations": _difference(annotations, ours.get("annotations", {})),
     }
     changes = {field: value for field, value in changes.items() if value}
-    difference = _difference(have, spec)
-    if not (changes or difference):
+    spec_patch = _spec_patch(wanted, stored)
+    if not (changes or spec_patch):
         return None
-    # The version keeps us from undoing a scale that we have not seen yet.
+    # The version keeps us from undoing a scale, or a user's new port, that we have not seen yet.
     return {
         "metadata": changes | {"resourceVersion": metadata.resource_version},
-        "spec": difference,
+        "spec": spec_patch,
     }
 
 
-def _counts(spec: Json) -> dict[str, Any]:
-    roles = spec.get("template", {}).get("roles", ())
-    return {
-        "groups": spec.get("replicas"),
-        **{role["name"]: role.get("replicas") for role in roles},
-    }
+def moves_traffic(wanted: Json | None, stored: ObjectWithSpec) -> bool:
+    """Writing or removing this Service or ModelServer would cut off the pods behind it."""
+    if wanted is None:
+        return True
+    # For the same spec, a difference is someone's edit of the child, which is repaired at once.
+    if _was_written_for(wanted, stored):
+        return False
+    return not _spec_patch(wanted, stored).keys().isdisjoint(_TRAFFIC_FIELDS)
 
 
-def _keeping_theirs(spec: Json, have: Json, record: str) -> Json:
+def _was_written_for(wanted: Json, stored: ObjectWithSpec) -> bool:
+    revision: str = wanted["metadata"]["labels"][labels.CHILD_REVISION]
+    return stored.metadata.labels.get(labels.CHILD_REVISION) == revision
+
+
+def _spec_patch(wanted: Json, stored: ObjectWithSpec) -> Json:
+    have, ours = stored.decode_spec(), wanted["spec"]
+    match wanted["kind"]:
+        case kinds.MODEL_SERVING.name:
+            written = stored.metadata.annotations.get(labels.BOOSTER_REPLICAS, "")
+            repaired = _repaired_serving(ours, have, written)
+        case kinds.SERVICE.name:
+            is_new_spec = not _was_written_for(wanted, stored)
+            ports = _repaired_ports(ours["ports"][0], have.get("ports", []), is_new_spec)
+            repaired = have | {"selector": ours["selector"], "ports": ports}
+        case kinds.MODEL_SERVER.name:
+            policy = have.get("trafficPolicy", {}) | ours["trafficPolicy"]
+            repaired = have | {"kvConnector": None} | ours | {"trafficPolicy": policy}
+        case _:
+            repaired = have | ours
+    return _difference(have, repaired)
+
+
+def _repaired_serving(ours: Json, have: Json, written_counts: str) -> Json:
     """A count is written only when the booster's own value changes, so an autoscaler can own it."""
     try:
-        written = dict(json.loads(record))
+        written = dict(json.loads(written_counts))
     except (ValueError, TypeError):
         written = {}
-    theirs = _counts(have)
+    theirs = counts_of(have)
     counts = {
         name: theirs[name] if written.get(name) == count and theirs.get(name) is not None else count
-        for name, count in _counts(spec).items()
+        for name, count in counts_of(ours).items()
     }
-    template = spec["template"] | {
-        "roles": [role | {"replicas": counts[role["name"]]} for role in spec["template"]["roles"]]
+    template = ours["template"] | {
+        "roles": [role | {"replicas": counts[role["name"]]} for role in ours["template"]["roles"]]
     }
     # The schema forbids removing it, or changing its counts.
     if "gangPolicy" in have.get("template", {}):
         template["gangPolicy"] = have["template"]["gangPolicy"]
-    return spec | {"replicas": counts["groups"], "template": template}
+    return ours | {"replicas": counts["groups"], "template": template}
+
+
+def _repaired_ports(ours: Json, ports: list[Json], is_new_spec: bool) -> list[Json]:
+    """The Service's ports, with ours in the place of those that cannot stand beside it."""
+    may_be_renamed = is_new_spec and all(port.get("name") != ours["name"] for port in ports)
+    # A port may lack a name only while it is the only one.
+    names = (None, ours["name"], *(_PORT_NAMES if may_be_renamed else ()))
+    theirs = [
+        port
+        for port in ports
+        if port.get("name") not in names
+        and (port["port"], port["protocol"]) != (ours["port"], ours["protocol"])
+    ]
+    for position, port in enumerate(ports):
+        if port not in theirs:
+            # It keeps what was added to it, such as a nodePort.
+            return [*theirs[:position], port | ours, *theirs[position:]]
+    return [ours, *theirs]
 
 
 def _difference(have: Json, want: Json) -> Json:

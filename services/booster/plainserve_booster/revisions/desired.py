@@ -7,7 +7,7 @@ which the children are still repaired.
 import contextlib
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import islice
 
 import msgspec
@@ -19,14 +19,13 @@ from plainserve.api.revisions import digest
 from plainserve.api.status import FAILED
 from plainserve.validation.violation import Violation
 from plainserve_booster.conversion.children import (
-    Children,
+    ChildManifests,
     children_of,
     pick_scheduler,
     scheduling_inputs,
     templates_of,
     uid_in,
 )
-from plainserve_booster.conversion.drift import with_replica_record
 from plainserve_booster.conversion.field_paths import trace
 from plainserve_booster.conversion.model import Images, Model
 from plainserve_booster.conversion.validation import read_model
@@ -70,7 +69,7 @@ class Desired:
 
     model: Model
     images: Images
-    children: Children
+    children: ChildManifests
     stored: StoredTemplates
     revision_name: str
     """The name of the ControllerRevision that holds `stored`."""
@@ -154,13 +153,12 @@ def _desired(
         booster, model, stored.templates, running, has_volcano=existing.has_volcano
     )
     children = children_of(booster, model, images, picked_scheduler, stored.templates)
-    serving = with_replica_record(children.serving, picked_scheduler)
-    serving["metadata"]["annotations"] |= helper_annotation([stored, *history], images)
+    children.serving["metadata"]["annotations"] |= helper_annotation([stored, *history], images)
     text = b"" if model.spec == stored.spec else msgspec.json.encode(model.spec, order="sorted")
     return Desired(
         model,
         images,
-        replace(children, serving=serving),
+        children,
         stored,
         revision_name=f"{booster.name}-templates-{digest(msgspec.to_builtins(stored))}",
         scheduling=scheduling_inputs(booster, running),
