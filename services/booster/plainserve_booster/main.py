@@ -19,8 +19,7 @@ from plainserve.v1.booster_pb2_grpc import add_BoosterServiceServicer_to_server
 from plainserve.validation import formats
 from plainserve_booster.controller.caches import Caches
 from plainserve_booster.controller.reconciler import Reconciler
-from plainserve_booster.controller.serving_watch import ServingWatch
-from plainserve_booster.controller.summaries import SummaryStore
+from plainserve_booster.controller.summaries import ServingWatch, SummaryStore
 from plainserve_booster.conversion.model import Images
 from plainserve_booster.grpc import server
 

@@ -1,4 +1,4 @@
-"""The informers that the booster reads."""
+"""The booster's informers, and the look-ups of a ModelBooster's children in them."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -24,7 +24,7 @@ def booster_key(child: Object) -> Key:
 
 
 def belongs_to(child: Object, booster: Object) -> bool:
-    """It is the model's, or it has no owner and was made for a model of this name."""
+    """The booster owns the child, or nobody does and it was made for a model of this name."""
     if child.controller is not None:
         return child.is_controlled_by(booster.uid)
     own = child.metadata.labels
@@ -40,8 +40,8 @@ class Caches:
                 client, kind, namespace=namespace, labels=selector, parent_of=booster_key
             )
 
-        self.definition = CrdWatcher(client, kinds.MODEL_BOOSTER)
-        self.pod_groups = CrdWatcher(client, kinds.POD_GROUP)
+        self.booster_crd = CrdWatcher(client, kinds.MODEL_BOOSTER)
+        self.pod_group_crd = CrdWatcher(client, kinds.POD_GROUP)
         self.boosters = Informer(client, kinds.MODEL_BOOSTER, namespace=namespace)
         self.servings = children(kinds.MODEL_SERVING, "")
         self.services = children(kinds.SERVICE)
@@ -61,8 +61,8 @@ class Caches:
 
     def all(self) -> list[Cache]:
         return [
-            self.definition,
-            self.pod_groups,
+            self.booster_crd,
+            self.pod_group_crd,
             self.boosters,
             self.servings,
             self.services,
@@ -84,7 +84,7 @@ class Caches:
             store.on_key_change(booster_key, enqueue)
         self.servers.on_definition_change(enqueue_all)
         self.routes.on_definition_change(enqueue_all)
-        self.definition.on_change(enqueue_all)
+        self.booster_crd.on_change(enqueue_all)
 
     def owned(self, kind: kinds.Kind[T], booster: Object) -> list[T]:
         return [
@@ -97,9 +97,9 @@ class Caches:
         return {c.uid for c in children if c.controller is None and belongs_to(c, booster)}
 
     def servings_of(self, booster: Object) -> list[kinds.ModelServing]:
-        """One that serves comes first, as refused renames leave others beside it."""
+        """Its ModelServings. One that serves comes first, as refused renames leave others."""
 
-        def place(serving: kinds.ModelServing) -> tuple[bool, bool, datetime]:
+        def rank(serving: kinds.ModelServing) -> tuple[bool, bool, datetime]:
             model = serving.status.model_status
             return (
                 not (model and model.available),
@@ -107,7 +107,7 @@ class Caches:
                 serving.metadata.creation_timestamp,
             )
 
-        return sorted(self.owned(kinds.MODEL_SERVING, booster), key=place)
+        return sorted(self.owned(kinds.MODEL_SERVING, booster), key=rank)
 
     def running(self, booster: Object) -> dict[str, kinds.ModelServing]:
         """Its ModelServings that are not being deleted, by name."""

@@ -26,12 +26,12 @@ from plainserve.kube.errors import ApiError
 from plainserve.text import one_line, sentence
 from plainserve.validation.violation import InvalidSpecError, Violation, parse_path
 from plainserve_booster.controller.caches import Caches
+from plainserve_booster.controller.child_writer import ChildWriter, NameTakenError, Outcome
 from plainserve_booster.controller.template_history import TemplateHistory
-from plainserve_booster.controller.writer import ChildWriter, NameTakenError, Outcome
 from plainserve_booster.conversion import drift
 from plainserve_booster.revisions.desired import Desired
 
-# Nothing tells us when another's object goes, so we look again.
+# No watch tells us when a foreign object with a child's name goes, so we poll.
 _WAIT_SECONDS = 3
 _UNDONE = rule_for("WriteUndone", Source.FIELDS)
 
@@ -39,7 +39,7 @@ _Write = Callable[[], Awaitable[Outcome]]
 
 
 class ChildSync:
-    """One for each generation of a ModelBooster, or for the last valid one before it."""
+    """Writes the children of one spec: a ModelBooster's present one, or its last valid one."""
 
     def __init__(self, client: Client, caches: Caches, desired: Desired, orphans: set[str]) -> None:
         self.desired = desired
@@ -53,55 +53,55 @@ class ChildSync:
         self._caches = caches
         self._writer = ChildWriter(client, caches)
         self._history = TemplateHistory(client, caches)
-        self._repeats: WriteBackoff[str] = WriteBackoff()
-        self._records: WriteBackoff[str] = WriteBackoff()
+        self._backoff: WriteBackoff[str] = WriteBackoff()
+        self._record_backoff: WriteBackoff[str] = WriteBackoff()
         self._rejected: dict[str, str] = {}
 
     @property
-    def unwritable(self) -> str:
+    def write_error(self) -> str:
         """Why children cannot be written, or do not stay as they were written."""
         undone = f"The {{}} keeps being changed or deleted. {_UNDONE.hint}"
-        lasting = {
-            k: error or undone.format(k) for k, error in self._repeats.persistent_errors().items()
+        persistent = {
+            k: error or undone.format(k) for k, error in self._backoff.persistent_errors().items()
         }
-        return one_line(" ".join((lasting | self._rejected).values()))
+        return one_line(" ".join((persistent | self._rejected).values()))
 
     async def write(self, booster: ModelBooster, *, prune: bool = True) -> float | None:
         """Returns the seconds until a child is to be tried again. None of them stops the others.
 
         Raises InvalidSpecError if the API server finds the ModelServing invalid.
         """
-        self._repeats.forget_settled(utc_now())
+        self._backoff.forget_settled(utc_now())
         outcomes = {
-            kind.name: await self._try(booster, kind, name, write)
+            kind.name: await self._try_write(booster, kind, name, write)
             for kind, name, write in self._writes(booster)
         }
         desired, kind = self.desired, kinds.CONTROLLER_REVISION
         # A spec is valid once the API server has taken its ModelServing.
         if not self.serving_is_behind and outcomes[kind.name] is not Outcome.WAITING:
-            await self._record(booster)
+            await self._record_spec(booster)
         done = Outcome.WAITING not in outcomes.values()
         serving = self._caches.running(booster).get(desired.model.child_name)
         if prune:
             await self._history.prune(booster, desired.revision_name, serving if done else None)
         now = utc_now()
-        if at := self._repeats.next_look(now):
+        if at := self._backoff.next_look(now):
             return (at - now).total_seconds()
         return None if done else _WAIT_SECONDS
 
-    async def _record(self, booster: ModelBooster) -> None:
-        """The model runs without the record, so a refusal is not shown."""
+    async def _record_spec(self, booster: ModelBooster) -> None:
+        """Stores the spec as the last valid one. The model runs without, so no error is shown."""
         name, spec = self.desired.revision_name, self.desired.accepted_spec
-        if self._records.allows(name, utc_now()):
+        if self._record_backoff.allows(name, utc_now()):
             with contextlib.suppress(ApiError):
-                if await self._history.record(booster, name, spec) is Outcome.RIGHT:
+                if await self._history.record(booster, name, spec) is Outcome.UNCHANGED:
                     return
-            self._records.record(name, utc_now())
+            self._record_backoff.record(name, utc_now())
 
-    async def _try(
+    async def _try_write(
         self, booster: ModelBooster, kind: kinds.Kind[Object], name: str | None, write: _Write
     ) -> Outcome:
-        if not self._repeats.allows(kind.name, utc_now()):
+        if not self._backoff.allows(kind.name, utc_now()):
             return Outcome.WAITING
         try:
             adopted = bool(self.orphans) and await self._adopt(booster, kind, name)
@@ -119,17 +119,17 @@ class ChildSync:
         else:
             self._rejected.pop(kind.name, None)
             if adopted or outcome is Outcome.WRITTEN:
-                self._repeats.record(kind.name, utc_now())
+                self._backoff.record(kind.name, utc_now())
             else:
-                self._repeats.forget_error(kind.name)
+                self._backoff.forget_error(kind.name)
             return outcome
-        self._repeats.record(kind.name, utc_now(), problem)
+        self._backoff.record(kind.name, utc_now(), problem)
         return Outcome.WAITING
 
     async def _adopt(
         self, booster: ModelBooster, kind: kinds.Kind[Object], name: str | None
     ) -> bool:
-        """Under any other name, an object with our labels may be a copy that its user made."""
+        """Adopts the orphan of that name. One with another name may be a user's own copy."""
         orphans = [
             child
             for child in self._caches.owned(kind, booster)
@@ -153,7 +153,7 @@ class ChildSync:
         return True
 
     def _writes(self, booster: ModelBooster) -> list[tuple[kinds.Kind[Object], str | None, _Write]]:
-        """With each child's name. The templates are stored before any pod can come from them."""
+        """Each child's kind, name and write. Templates are stored before pods come from them."""
         desired, children = self.desired, self.desired.children
         manifests: list[tuple[kinds.Kind[ObjectWithSpec], Json | None]] = [
             (kinds.MODEL_SERVING, children.serving),
@@ -182,9 +182,9 @@ class ChildSync:
         if kind is not kinds.MODEL_SERVING:
             self.holds_traffic = self._must_hold_traffic(booster)
             if self.holds_traffic and self._caches.owned(kind, booster):
-                return Outcome.RIGHT
+                return Outcome.UNCHANGED
         name = wanted["metadata"]["name"] if wanted else None
-        outcome = await self._writer.write(booster, kind, wanted) if wanted else Outcome.RIGHT
+        outcome = await self._writer.write(booster, kind, wanted) if wanted else Outcome.UNCHANGED
         serving = self._caches.running(booster).get(self.desired.model.child_name)
         # After a backend's rename, the former model runs until the new one can have pods.
         if kind is not kinds.MODEL_SERVING or (serving and _can_have_pods(serving)):

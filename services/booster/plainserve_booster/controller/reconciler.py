@@ -16,10 +16,8 @@ from plainserve.kube.pacing import BurstDetector
 from plainserve.service.events import EventRecorder
 from plainserve_booster import status
 from plainserve_booster.controller.caches import Caches
-from plainserve_booster.controller.conversions import Conversions
-from plainserve_booster.controller.generation import Generation
-from plainserve_booster.controller.serving_watch import ServingWatch
-from plainserve_booster.controller.summaries import SummaryStore
+from plainserve_booster.controller.spec_sync import ConversionPool, SpecSync
+from plainserve_booster.controller.summaries import ServingWatch, SummaryStore
 from plainserve_booster.conversion.model import Images
 
 
@@ -43,25 +41,25 @@ class Reconciler:
         self._events = events
         self._bursts = bursts
         self._images = images
-        self._conversions = Conversions()
-        self._generations: dict[Key, Generation] = {}
+        self._pool = ConversionPool()
+        self._syncs: dict[Key, SpecSync] = {}
 
     async def reconcile(self, key: Key) -> float | None:
         booster = self._caches.boosters.store.get(key)
         if booster is None or booster.terminating:
-            self._generations.pop(key, None)  # the garbage collector removes the children
+            self._syncs.pop(key, None)  # the garbage collector removes the children
             if booster:
                 await self._follow_deletion(booster)
             return None
-        generation = self._generations.get(key)
-        if generation is None or generation.is_outdated(booster):
-            generation = Generation(self._client, self._caches, self._conversions, self._images)
-            await generation.convert(booster)
-            self._generations[key] = generation
+        sync = self._syncs.get(key)
+        if sync is None or sync.is_outdated(booster):
+            sync = SpecSync(self._client, self._caches, self._pool, self._images)
+            await sync.convert(booster)
+            self._syncs[key] = sync
             if self._caches.boosters.store.get(key) is not booster:
                 return 0  # it has changed during a long conversion
-        retry_in = await generation.write(booster)
-        observed, provisional_for = self._observe(booster, generation)
+        retry_in = await sync.write(booster)
+        observed, provisional_for = self._observe(booster, sync)
         await self._write_status(booster, observed)
         return min(filter(None, (retry_in, provisional_for)), default=None)
 
@@ -73,8 +71,8 @@ class Reconciler:
             await self._write_status(booster, status.Observed(serving, url=url, deleting=deleting))
 
     async def _write_status(self, booster: ModelBooster, observed: status.Observed) -> None:
-        wanted = self._caches.definition.prune_status(
-            status.summarise(booster, observed, utc_now())
+        wanted = self._caches.booster_crd.prune_status(
+            status.status_of(booster, observed, utc_now())
         )
         if wanted != booster.status:
             self._bursts.record_activity()
@@ -91,19 +89,21 @@ class Reconciler:
         self._events.rollback_shown(booster, before, wanted)
 
     def _observe(
-        self, booster: ModelBooster, generation: Generation
+        self, booster: ModelBooster, sync: SpecSync
     ) -> tuple[status.Observed, float | None]:
-        """Also the seconds for which a summary that has not been stored yet may be believed."""
-        sync = None if generation.invalid else generation.sync
-        desired = sync.desired if sync else None
-        url = sync.desired.children.url if sync and not sync.holds_traffic else booster.status.url
-        serving = generation.serving(booster)
+        """Also returns the seconds for which a summary that is not stored yet may be believed."""
+        children = None if sync.invalid else sync.children
+        desired = children.desired if children else None
+        url = booster.status.url
+        if children and not children.holds_traffic:
+            url = children.desired.children.url
+        serving = sync.serving(booster)
         owned = self._caches.servings_of(booster)
         formers = (s.status for s in owned if s is not serving)
         observed = status.Observed(
-            lagging=bool(sync and sync.serving_is_behind and not sync.unwritable),
-            invalid=generation.invalid,
-            unwritable=sync.unwritable if sync else "",
+            lagging=bool(children and children.serving_is_behind and not children.write_error),
+            invalid=sync.invalid,
+            write_error=children.write_error if children else "",
             url=url if self._caches.owned(kinds.SERVICE, booster) else "",
             former=next(formers, None),
             selector=labels.scale_selector(serving.name) if serving else "",

@@ -14,7 +14,7 @@ from plainserve.kube.errors import ApiError
 from plainserve.kube.informer import list_all
 from plainserve.kube.revisions import patch_metadata
 from plainserve_booster.controller.caches import Caches
-from plainserve_booster.controller.writer import Outcome
+from plainserve_booster.controller.child_writer import Outcome
 from plainserve_booster.conversion.children import uid_in
 from plainserve_booster.revisions.stored_templates import StoredTemplates
 
@@ -57,7 +57,7 @@ class TemplateHistory:
     async def store(self, booster: Object, name: str, stored: StoredTemplates) -> Outcome:
         store = self._caches.store(_KIND)
         if store.get((booster.namespace, name)) is not None:
-            return Outcome.RIGHT
+            return Outcome.UNCHANGED
         owner = kinds.MODEL_BOOSTER
         metadata = {
             "name": name,
@@ -83,7 +83,7 @@ class TemplateHistory:
         store = self._caches.store(_KIND)
         stored = store.get((booster.namespace, name))
         if stored is None or stored.metadata.annotations.get(labels.ACCEPTED_SPEC, "") == spec:
-            return Outcome.RIGHT
+            return Outcome.UNCHANGED
         changes = {"annotations": {labels.ACCEPTED_SPEC: spec or None}}
         store.remember_write(await patch_metadata(self._client, stored, changes))
         return Outcome.WRITTEN

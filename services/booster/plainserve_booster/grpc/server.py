@@ -1,4 +1,4 @@
-"""BoosterService."""
+"""BoosterService: it receives serving's summaries, and answers queries for statuses."""
 
 import contextlib
 import time

@@ -52,11 +52,11 @@ class Observed:
     lagging: bool = False
     """That status is of an earlier spec."""
     invalid: FailureInfo | None = None
-    unwritable: str = ""
+    write_error: str = ""
     """Why a child cannot be written."""
     url: str = ""
     former: Status | None = None
-    """That of the ModelServing which a renamed backend had, for as long as it still runs."""
+    """The status of the ModelServing which a renamed backend had, for as long as it still runs."""
     deleting: str = ""
     """What to say of a model that is being deleted."""
     selector: str = ""
@@ -64,7 +64,7 @@ class Observed:
     may_lack_edit: bool = False
     """The templates were adopted from pods that may come from an earlier spec."""
     stale: bool = False
-    """Serving is down, so `serving` and `former` are only its last words."""
+    """Serving is down, so `serving` and `former` are only its last report."""
 
 
 def is_marked_stale(booster: ModelBooster) -> bool:
@@ -72,12 +72,12 @@ def is_marked_stale(booster: ModelBooster) -> bool:
     return active is not None and active.reason == reasons.STATUS_STALE
 
 
-def summarise(booster: ModelBooster, observed: Observed, now: datetime) -> BoosterStatus:
+def status_of(booster: ModelBooster, observed: Observed, now: datetime) -> BoosterStatus:
     stored, serving = booster.status, observed.serving
-    if observed.lagging and not (observed.invalid or observed.unwritable or observed.stale):
-        # Serving answers in a moment. Until then the old words beat a generic reason, and their
-        # observedGeneration shows that they are old.
-        if stored.condition(ACTIVE) and not _blames_former_spec(booster):
+    if observed.lagging and not (observed.invalid or observed.write_error or observed.stale):
+        # Serving reports in a moment. Until then the stored status says more than a generic
+        # reason would, and its observedGeneration shows that it is old.
+        if stored.condition(ACTIVE) and not _failure_is_outdated(booster):
             return stored
         serving = None
     failed, active = _failed(observed), _active(serving, observed)
@@ -111,7 +111,7 @@ def summarise(booster: ModelBooster, observed: Observed, now: datetime) -> Boost
 
 def _stale(active: tuple[str, str], observed: Observed) -> tuple[str, str]:
     """The booster's own errors are fresh, and so keep their place."""
-    if observed.invalid or observed.unwritable:
+    if observed.invalid or observed.write_error:
         return active
     last = observed.serving.condition(AVAILABLE) if observed.serving else None
     words = f" Its last report: {last.reason}: {last.message}" if last else ""
@@ -138,12 +138,12 @@ def _recent_failures(
     own, shown = stored.recent_failures, stored.failure
     if shown and shown.reason in _OWN_REASONS and shown.reason not in standing:
         own = status.with_shown_ended(own, shown, now)
-    # The child's invalid specs are ours too, in the fields that the user wrote.
-    childs = serving.recent_failures if serving else ()
-    return status.merged(own, tuple(e for e in childs if e.reason not in _OWN_REASONS))
+    # The ModelServing's InvalidSpec entries repeat ours, which name the fields that the user wrote.
+    theirs = serving.recent_failures if serving else ()
+    return status.merged(own, tuple(e for e in theirs if e.reason not in _OWN_REASONS))
 
 
-def _blames_former_spec(booster: ModelBooster) -> bool:
+def _failure_is_outdated(booster: ModelBooster) -> bool:
     failed = booster.status.condition(FAILED)
     if failed is None or not failed.holds:
         return False
@@ -156,7 +156,7 @@ def _blames_former_spec(booster: ModelBooster) -> bool:
 def _failed(observed: Observed) -> tuple[str, str] | None:
     if observed.invalid:
         return Reason.INVALID_SPEC, observed.invalid.message
-    return (reasons.MODEL_ABNORMAL, observed.unwritable) if observed.unwritable else None
+    return (reasons.MODEL_ABNORMAL, observed.write_error) if observed.write_error else None
 
 
 def _active(serving: Status | None, observed: Observed) -> tuple[str, str]:
@@ -165,15 +165,15 @@ def _active(serving: Status | None, observed: Observed) -> tuple[str, str]:
         return Reason.INVALID_SPEC, observed.invalid.message
     if observed.deleting and not (available and available.reason == Reason.STUCK_TERMINATING):
         return reasons.MODEL_PROCESSING, observed.deleting
-    # Failed tells of an unwritable child, so Active is free to tell of the pods.
+    # The Failed condition reports a write error, so Active is free to report on the pods.
     if (
         available
         and available.reason in reasons.FAILURES
         and not (observed.lagging or available.holds)
     ):
         return available.reason, available.message
-    if observed.unwritable:
-        return reasons.MODEL_ABNORMAL, observed.unwritable
+    if observed.write_error:
+        return reasons.MODEL_ABNORMAL, observed.write_error
     if available is None:
         return reasons.MODEL_PROCESSING, "Waiting for the ModelServing to report."
     return (

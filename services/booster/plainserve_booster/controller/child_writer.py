@@ -1,4 +1,4 @@
-"""Creates, repairs and removes the children of one kind. It touches nothing of anyone else's."""
+"""Creates, repairs and deletes single children of a ModelBooster, never anyone else's object."""
 
 from enum import Enum, auto
 
@@ -17,9 +17,9 @@ class NameTakenError(Exception):
 
 
 class Outcome(Enum):
-    """What became of a child."""
+    """The result of writing a child."""
 
-    RIGHT = auto()
+    UNCHANGED = auto()
     WRITTEN = auto()
     WAITING = auto()
     """An object that is going, or has yet to be adopted, holds the name."""
@@ -40,10 +40,10 @@ class ChildWriter:
         name = wanted["metadata"]["name"]
         stored = self._caches.store(kind).get((booster.namespace, name))
         if stored is None:
-            if kind is kinds.MODEL_SERVING and await self._went_unseen(booster):
+            if kind is kinds.MODEL_SERVING and await self._is_deleted(booster):
                 return Outcome.WAITING
             try:
-                return self._note(kind, await self._client.create(kind, wanted))
+                return self._remember(kind, await self._client.create(kind, wanted))
             except ApiError as error:
                 if error.conflict:  # most caches hold only labelled objects
                     stored = await self._client.get(kind, booster.namespace, name)
@@ -61,15 +61,15 @@ class ChildWriter:
         if stored.controller is None:
             return Outcome.WAITING
         if self._verified.get(kind.name) == _fingerprint(stored):
-            return Outcome.RIGHT
+            return Outcome.UNCHANGED
         patch = drift.repair(wanted, stored)
         if patch is None:
             self._verified[kind.name] = _fingerprint(stored)
-            return Outcome.RIGHT
+            return Outcome.UNCHANGED
         if kind is kinds.MODEL_ROUTE and "modelName" in patch["spec"]:
             await self._client.delete(kind, stored)  # that field cannot change
             return Outcome.WAITING
-        return self._note(kind, await self._client.patch(kind, stored, patch))
+        return self._remember(kind, await self._client.patch(kind, stored, patch))
 
     async def delete_others(
         self, booster: ModelBooster, kind: kinds.Kind[ObjectWithSpec], name: str | None
@@ -79,8 +79,8 @@ class ChildWriter:
             if child.name != name and child.controller and not child.terminating:
                 await self._client.delete(kind, child)
 
-    async def _went_unseen(self, booster: ModelBooster) -> bool:
-        """Whether it has been deleted, though our cache shows only that its child has.
+    async def _is_deleted(self, booster: ModelBooster) -> bool:
+        """Whether the ModelBooster is deleted, though our cache shows only that its child is.
 
         A new child of the same name can hide the old one's deletion from the garbage collector,
         which then leaves the pods running.
@@ -88,7 +88,7 @@ class ChildWriter:
         is_new = not booster.status.conditions
         return not (is_new or await self._client.is_live(kinds.MODEL_BOOSTER, booster))
 
-    def _note(self, kind: kinds.Kind[ObjectWithSpec], written: ObjectWithSpec) -> Outcome:
+    def _remember(self, kind: kinds.Kind[ObjectWithSpec], written: ObjectWithSpec) -> Outcome:
         # No watch would tell us more of a child that a webhook has stripped of this label.
         if kind is kinds.MODEL_SERVING or labels.MODEL_UID in written.metadata.labels:
             # What defaults and webhooks made of our write is right too, or we would never stop.
@@ -98,7 +98,7 @@ class ChildWriter:
 
 
 def _is_leftover(child: Object, booster: Object) -> bool:
-    """It belongs to a deleted ModelBooster of the same name, and is about to go too."""
+    """The child belongs to a deleted ModelBooster of the same name, and is about to go too."""
     owner = child.controller
     if owner is None or owner.kind != kinds.MODEL_BOOSTER.name:
         return False
