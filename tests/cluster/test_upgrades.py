@@ -1,5 +1,7 @@
 """A running ModelBooster keeps its pods through an upgrade, until its user edits them."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from plainserve.api import kinds, labels
@@ -23,6 +25,11 @@ FLEET = [
     booster("claimed", modelURI="pvc://c/m", cacheURI="pvc://c"),
     disaggregated("split", NIXL, NIXL),
 ]
+SIMPLE = ("idle", "restarted", "scaled", "edited", "moved", "tampered", "mended")
+AWKWARD = booster(
+    "awkward",
+    worker(config={"chat-template": "<é> & \u2028 \x08", "cpu-offload-gb": 1e-7, "seed": 1e6}),
+)
 
 
 @pytest.fixture(scope="module")
@@ -36,11 +43,26 @@ def stack(plane, tmp_path):
         yield running
 
 
-def ready(stack, *manifests):
-    models = [stack.create(manifest) for manifest in manifests]
-    for model in models:
-        model.wait_ready()
-    return models
+@pytest.fixture(scope="module")
+def upgrade(plane, checkout, tmp_path_factory):
+    """One upgrade from 8605d91, with edits while no service runs. Each test has its own models."""
+    with running_stack(plane, tmp_path_factory.mktemp("upgrade")) as stack:
+        released.run_released(stack, checkout)
+        made = stack.create_ready(*FLEET, *map(booster, SIMPLE), AWKWARD)
+        models = {model.name: model for model in made}
+        assert history(stack, models["plain"]) == {}
+        models["mended"].set("backend/workers/0/config", {"port": 0})
+        models["mended"].wait_reason("InvalidSpec")
+        before = {model: (uids(model.pods()), templates(model)) for model in made}
+
+        released.stop(stack)
+        models["scaled"].set("backend/replicas", 2)
+        models["edited"].set("backend/workers/0/config", {"seed": 1})
+        models["moved"].set("backend/workers/0/config", {"port": 9000})
+        models["tampered"].serving.set("template/roles/0/entryTemplate/spec/hostname", "changed")
+        released.run_present(stack, WITH_HELPER)
+        stack.settle()
+        yield SimpleNamespace(stack=stack, models=models, before=before)
 
 
 def templates(model):
@@ -67,13 +89,18 @@ def history(stack, model):
     return stack.list(kinds.CONTROLLER_REVISION, f"{labels.MODEL_NAME}={model.name}")
 
 
-def test_the_first_releases_models_keep_their_pods_until_a_real_edit(stack, checkout):
-    released.run_released(stack, checkout)
-    fleet = ready(stack, *FLEET)
-    assert history(stack, fleet[0]) == {}
-    before = [(uids(model.pods()), templates(model)) for model in fleet]
+def asks_for_restart(model):
+    return "`plainserve restart` applies it" in main_condition(model.wait_ready())["message"]
 
-    released.run_present(stack, WITH_HELPER)
+
+def is_unchanged(upgrade, model):
+    pods, kept = upgrade.before[model]
+    return pods.items() <= uids(model.pods()).items() and templates(model) == kept
+
+
+def test_models_keep_their_pods_until_a_real_edit(upgrade):
+    stack, fleet = upgrade.stack, [upgrade.models[m["metadata"]["name"]] for m in FLEET]
+    before = [upgrade.before[model] for model in fleet]
     for model in fleet:
         model.patch({"spec": {"owner": "us", "backend": {"replicas": 2, "schedulerName": "other"}}})
     fleet[0].set("backend/workers/0", worker(type="Server", pods=0, replicas=1))
@@ -90,68 +117,80 @@ def test_the_first_releases_models_keep_their_pods_until_a_real_edit(stack, chec
 
     for model in fleet:
         model.set("backend/workers/0/image", image(version=2))
-    for model, steps in zip(fleet, (1, 3, 2, 0, 1), strict=True):
+    for model, steps in zip(fleet, (1, 3, 2, 1, 1), strict=True):
         wait_downloaders(model, [NEXT_HELPER] * steps)
         wait_until(lambda m=model: len(history(stack, m)) == 1, "the former templates to go")
+    released.restart_booster(stack, WITH_HELPER)
 
 
-@pytest.mark.parametrize("release", [released.FIRST_RELEASE, released.LATEST_RELEASE])
-def test_a_restart_moves_a_model_of_a_release_to_todays_pods(stack, release, tmp_path):
-    released.run_released(stack, released.check_out(tmp_path / "released", release=release))
-    (model,) = ready(stack, booster("old"))
-    released.run_present(stack, WITH_HELPER)
+def assert_restart_updates(stack, model):
     assert downloaders(model.wait_pod()) != [HELPER]
-    assert [plainserve(stack, verb, "old").exit_code for verb in ("restart", "wait")] == [0, 0]
+    assert [plainserve(stack, verb, model.name).exit_code for verb in ("restart", "wait")] == [0, 0]
     assert downloaders(model.wait_pod()) == [HELPER]
 
 
-def test_what_runs_is_adopted_whatever_happened_while_no_booster_ran(stack, checkout):
-    released.run_released(stack, checkout)
-    names = ("idle", "scaled", "edited", "tampered", "moved", "mended")
-    idle, scaled, edited, tampered, moved, mended = stack.create_ready(*map(booster, names))
-    mended.set("backend/workers/0/config", {"port": 0})
-    mended.wait_reason("InvalidSpec")
-    before = {m: (uids(m.pods()), templates(m)) for m in (idle, scaled, edited, mended)}
-    released.stop(stack)
-    scaled.set("backend/replicas", 2)
-    edited.set("backend/workers/0/config", {"seed": 1})
-    moved.set("backend/workers/0/config", {"port": 9000})
-    tampered.serving.set("template/roles/0/entryTemplate/spec/hostname", "changed")
-    by_hand = templates(tampered)
+def test_a_restart_moves_an_adopted_model_to_todays_pods(upgrade):
+    assert_restart_updates(upgrade.stack, upgrade.models["restarted"])
 
+
+def test_a_restart_moves_a_model_of_the_latest_release_to_todays_pods(stack, tmp_path):
+    old = released.check_out(tmp_path / "released", release=released.LATEST_RELEASE)
+    released.run_released(stack, old)
+    (model,) = stack.create_ready(booster("old"))
     released.run_present(stack, WITH_HELPER)
-    stack.settle()
-    mended.set("backend/workers/0", worker())
-    # The Service must follow a new port, so that edit cannot wait.
-    wait_downloaders(moved, [HELPER])
-    scaled.wait_pods(2)
-    for model, (pods, kept) in before.items():
-        model.wait_ready()
-        assert (pods.items() <= uids(model.pods()).items(), templates(model)) == (True, kept)
-    assert templates(tampered) == by_hand
+    assert_restart_updates(stack, model)
 
-    def asks_for_restart(model):
-        return "`plainserve restart` applies it" in main_condition(model.wait_ready())["message"]
 
-    edited.set("backend/replicas", 2)
-    edited.wait_pods(2)
-    assert not any(map(asks_for_restart, (idle, tampered, moved)))
+def test_a_model_that_was_left_alone_is_adopted_without_a_word(upgrade):
+    model = upgrade.models["idle"]
+    assert (is_unchanged(upgrade, model), asks_for_restart(model)) == (True, False)
+
+
+def test_a_count_that_changed_during_the_upgrade_is_applied(upgrade):
+    model = upgrade.models["scaled"]
+    model.wait_pods(2)
+    assert is_unchanged(upgrade, model)
+
+
+def test_an_edit_during_the_upgrade_waits_for_a_restart(upgrade):
+    stack, model = upgrade.stack, upgrade.models["edited"]
+    model.set("backend/replicas", 2)
+    model.wait_pods(2)
+    assert asks_for_restart(model)
     with stack.no_writes():
         stack.restart(stack.services.booster)
-    assert asks_for_restart(edited)
-    assert plainserve(stack, "restart", "edited").exit_code == 0
-    for pod in wait_downloaders(edited, [HELPER]).values():
+    assert (is_unchanged(upgrade, model), asks_for_restart(model)) == (True, True)
+
+    assert plainserve(stack, "restart", model.name).exit_code == 0
+    for pod in wait_downloaders(model, [HELPER]).values():
         assert "--seed" in pod["spec"]["containers"][0]["args"]
-    assert not asks_for_restart(edited)
+    assert not asks_for_restart(model)
 
 
-def test_children_are_repaired_to_the_kept_templates(stack, checkout):
-    released.run_released(stack, checkout)
-    awkward = {"chat-template": "<é> & \u2028 \x08", "cpu-offload-gb": 1e-7, "seed": 1e6}
-    (model,) = ready(stack, booster("repaired", worker(config=awkward)))
-    kept, serving = templates(model), model.serving
-    released.run_present(stack, WITH_HELPER)
+def test_a_new_port_does_not_wait_since_the_service_follows_it(upgrade):
+    stack, model = upgrade.stack, upgrade.models["moved"]
+    wait_until(lambda: stack.get(kinds.SERVICE, "moved")["spec"]["ports"][0]["port"] == 9000, "it")
+    assert model.wait_pod()["spec"]["containers"][0]["ports"][0]["containerPort"] == 9000
+    assert not asks_for_restart(model)
 
+
+def test_a_hand_edit_during_the_upgrade_is_kept(upgrade):
+    model = upgrade.models["tampered"]
+    assert not asks_for_restart(model)
+    assert templates(model)[0][0]["spec"]["hostname"] == "changed"
+
+
+def test_undoing_an_edit_that_was_invalid_before_the_upgrade_restarts_nothing(upgrade):
+    model = upgrade.models["mended"]
+    model.wait_reason("InvalidSpec")
+    model.set("backend/workers/0", worker())
+    model.wait_ready()
+    assert is_unchanged(upgrade, model)
+
+
+def test_children_are_repaired_to_the_adopted_templates(upgrade):
+    stack, model = upgrade.stack, upgrade.models["awkward"]
+    (_, kept), serving = upgrade.before[model], model.serving
     (revision,) = wait_until(lambda: history(stack, model), "the templates to be stored").values()
     # As the garbage collector patches, which fails unless the data is in the server's own form.
     path = kinds.CONTROLLER_REVISION.path(stack.namespace, revision["metadata"]["name"])
@@ -162,9 +201,8 @@ def test_children_are_repaired_to_the_kept_templates(stack, checkout):
 
     serving.set("template/roles/0/entryTemplate/spec/hostname", "changed")
     wait_until(lambda: templates(model) == kept, "the repair")
-    released.stop(stack)
-    serving.delete()
-    released.run_present(stack, WITH_HELPER)
+    with stack.without(stack.services.booster):
+        serving.delete()
     wait_until(serving.get, "a new ModelServing")
     assert templates(model) == kept
 
@@ -179,9 +217,9 @@ def test_children_are_repaired_to_the_kept_templates(stack, checkout):
     ids=["refused by us", "refused by the server", "fails"],
 )
 def test_undoing_a_failed_edit_restarts_no_pod_that_still_serves(stack, mistake, reason):
-    (model,) = ready(stack, booster("undone", replicas=2))
+    (model,) = stack.create_ready(booster("undone", replicas=2))
     first, kept = model.wait_pod(), templates(model)
-    released.run_present(stack, f"--helper-image={NEXT_HELPER}")
+    released.restart_booster(stack, f"--helper-image={NEXT_HELPER}")
     model.set("backend/workers/0", mistake)
     model.wait_reason(reason)
     stack.restart(stack.services.booster)
@@ -191,7 +229,7 @@ def test_undoing_a_failed_edit_restarts_no_pod_that_still_serves(stack, mistake,
 
 
 def test_a_model_whose_updates_keep_failing_has_a_bounded_history(stack):
-    (model,) = ready(stack, booster("unlucky", replicas=2))
+    (model,) = stack.create_ready(booster("unlucky", replicas=2))
     (served,) = history(stack, model)
     for seed in range(14):
         model.set("backend/workers/0", worker("image-not-found", config={"seed": seed}))
@@ -202,13 +240,13 @@ def test_a_model_whose_updates_keep_failing_has_a_bounded_history(stack):
 
 def test_a_new_downloader_or_runtime_image_still_updates_pods(stack, checkout):
     released.run_released(stack, checkout, "--downloader-image=localhost/downloader:1")
-    (model,) = ready(stack, booster("flags"))
+    (model,) = stack.create_ready(booster("flags"))
     newer = "--downloader-image=localhost/downloader:2"
     released.run_present(stack, WITH_HELPER, newer)
     wait_downloaders(model, ["localhost/downloader:2"] * 2)
-    released.run_present(stack, WITH_HELPER, newer, "--runtime-image=localhost/runtime:1")
+    released.restart_booster(stack, WITH_HELPER, newer, "--runtime-image=localhost/runtime:1")
     model.wait_pods(lambda pods: [len(p["spec"]["containers"]) for p in pods.values()] == [2])
-    released.run_present(stack, WITH_HELPER)
+    released.restart_booster(stack, WITH_HELPER)
     wait_downloaders(model, [HELPER])
 
 
@@ -221,7 +259,7 @@ def test_a_model_that_cannot_pull_its_helper_image_takes_the_new_one(stack):
     model = stack.create(booster("stuck", worker("manual")))
     stack.play_edited(model.wait_pod(), "image-not-found", helper_cannot_be_pulled)
     model.wait_reason("ImagePullFailed", "stuck-model-downloader")
-    released.run_present(stack, WITH_HELPER, "--helper-pull-secret=registry")
+    released.restart_booster(stack, WITH_HELPER, "--helper-pull-secret=registry")
     pulls = [[{"name": "registry"}]]
     model.wait_pods(
         lambda pods: [p["spec"].get("imagePullSecrets") for p in pods.values()] == pulls

@@ -9,6 +9,7 @@ import tarfile
 import pytest
 import yaml
 
+from plainserve_localcluster.services import script
 from tests.support.upstream import REPO
 
 FIRST_RELEASE = "8605d913ed223ad02dafe7fb965fa6f172409257"
@@ -17,7 +18,7 @@ _PACKAGES = ("lib", "agent", "services/failure-extractor", "services/serving", "
 
 
 def check_out(folder, *more, release=FIRST_RELEASE):
-    # The first release has no agent.
+    # 8605d91 has no agent.
     paths = _git("ls-tree", "--name-only", release, *_PACKAGES).decode().split()
     with tarfile.open(fileobj=io.BytesIO(_git("archive", release, *paths, *more))) as files:
         files.extractall(folder, filter="data")
@@ -45,6 +46,13 @@ def run_present(stack, *booster_flags):
     _restart(stack, None, booster_flags)
 
 
+def restart_booster(stack, *flags):
+    """Gives the present booster other image flags."""
+    stack.services.booster.stop()
+    start(stack, "booster", None, *flags)
+    stack.services.booster.wait_ready()
+
+
 def stop(stack):
     for service in stack.services.all.values():
         service.stop()
@@ -54,7 +62,8 @@ def start(stack, name, checkout, *booster_flags):
     """Starts one service that is stopped, with a checkout's code, or with None the present code."""
     service = stack.services.all[name]
     flags = [a for a in service.command if a.startswith("--") and not _is_for_images(a)]
-    program = [sys.executable, "-c", f"from plainserve_{name}.main import main; main()"]
+    released = [sys.executable, "-c", f"from plainserve_{name}.main import main; main()"]
+    program = released if checkout else [script(f"plainserve-{name}")]
     service.command = [*program, *flags, *(booster_flags if name == "booster" else ())]
     folders = (str(checkout / package) for package in _PACKAGES) if checkout else ()
     service.env["PYTHONPATH"] = os.pathsep.join(folders)

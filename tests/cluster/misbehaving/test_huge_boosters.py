@@ -17,6 +17,7 @@ SLOWEST = worker(pods=2, config={"lora-modules": [1] * 450_000})
 
 
 def test_a_dozen_giants_leave_the_others_their_turn(programs, tmp_path):
+    # The services watch every namespace here, and the giants would slow a shared API server.
     with (
         ControlPlane(programs, tmp_path, crds.definitions()) as plane,
         Services(plane.kubeconfig, tmp_path) as services,
