@@ -1,6 +1,5 @@
-"""What the CLI may use of the booster."""
+"""What the CLI and the tests may use of the booster."""
 
-from plainserve.engines.config import EngineConfig, as_switch, as_text
 from plainserve_booster.conversion.children import (
     children_of,
     pick_scheduler,
@@ -15,12 +14,9 @@ from plainserve_booster.revisions.desired import Existing, desired_of
 
 __all__ = [
     "BACKEND",
-    "EngineConfig",
     "Existing",
     "Images",
     "Model",
-    "as_switch",
-    "as_text",
     "children_of",
     "desired_of",
     "pick_scheduler",

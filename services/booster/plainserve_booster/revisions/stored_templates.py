@@ -17,7 +17,7 @@ from plainserve.api import labels
 from plainserve.api.kinds import ControllerRevision, ModelServing
 from plainserve.api.meta import Json, Object
 from plainserve.api.revisions import digest
-from plainserve.api.schema import booster as schema
+from plainserve.crds import BOOSTER_SPEC
 from plainserve.engines.config import EngineConfig, as_switch, as_text
 from plainserve.validation.structure import child_of, with_defaults
 from plainserve_booster.conversion.children import TEMPLATE_FIELDS, Templates, templates_of
@@ -50,7 +50,7 @@ def read_history(revisions: Iterable[ControllerRevision]) -> list[StoredTemplate
 
 def unchecked_model(owner: Object, raw: Json, running: Collection[str] = ()) -> Model:
     """Reads a spec that was valid once, whether or not this release would refuse it."""
-    spec = with_defaults(raw, schema.SPEC)
+    spec = with_defaults(raw, BOOSTER_SPEC)
     backend = spec["backend"]
     workers = workers_of(backend)
     name = serving_name(owner.name, backend, workers, running)
