@@ -23,6 +23,7 @@ RELEASED = json.loads(Path(__file__).with_name("servings_8605d91.json").read_tex
 OLD, NEW = Images(helper="old"), Images(helper="new")
 ON_CLAIM = {"modelURI": "pvc://c/m", "cacheURI": "pvc://c"}
 LIMITED = {"name": "downloader", "resources": {"limits": {"memory": "1Gi"}}}
+DOWNLOADER, COPIER = "m-model-downloader", "plainserve-copy-scripts"
 PLAIN = RELEASED["plain"]["serving"]
 
 
@@ -171,7 +172,7 @@ def test_another_spelling_of_the_same_flags_is_no_edit(config, stays):
     assert (result.stored == before.stored) is stays
 
 
-@pytest.mark.parametrize(("container", "stays"), [("own", True), ("m-model-downloader", False)])
+@pytest.mark.parametrize(("container", "stays"), [("own", True), (DOWNLOADER, False)])
 def test_only_a_helper_that_cannot_be_pulled_costs_a_model_its_templates(container, stays):
     own = {"initContainers": [{"name": "own", "image": "i", "command": []}]}
     manifest = booster("m", worker(podTemplate={"spec": own}))
@@ -190,17 +191,18 @@ def stored_and_new_pod(now, **pod_spec):
 
 
 @pytest.mark.parametrize(
-    ("step", "images"),
+    ("step", "swapped"),
     [
-        ({"name": "downloader", "workingDir": "/"}, {"new"}),
-        ({"name": "downloader", "image": "old", "command": ["plainserve-download"]}, None),
-        ({"name": "m-model-downloader", "image": "own", "command": ["plainserve-download"]}, None),
-        ({"name": "own", "image": "old", "command": ["plainserve-download"]}, {"old", "new"}),
+        ({"name": "downloader", "workingDir": "/"}, DOWNLOADER),
+        ({"name": "downloader", "image": "old", "command": ["plainserve-download"]}, COPIER),
+        ({"name": DOWNLOADER, "image": "own", "command": ["plainserve-download"]}, COPIER),
+        ({"name": "own", "image": "old", "command": ["plainserve-download"]}, DOWNLOADER),
     ],
 )
-def test_a_new_pod_keeps_an_image_that_the_user_chose(step, images):
+def test_a_new_pod_keeps_an_image_that_the_user_chose(step, swapped):
     stored, new = stored_and_new_pod(NEW, initContainers=[step])
-    assert {s["image"] for s in new["initContainers"]} == images if images else new == stored
+    changed = [each for each in new["initContainers"] if each not in stored["initContainers"]]
+    assert [(each["name"], each["image"]) for each in changed] == [(swapped, "new")]
 
 
 def test_a_new_pull_secret_joins_the_pods_own_but_never_displaces_the_accounts():
