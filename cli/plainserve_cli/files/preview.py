@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from plainserve.api import kinds
 from plainserve.api.meta import Json, Object, ObjectMeta
-from plainserve.api.schema import booster as booster_schema
 from plainserve.api.schema import serving as serving_schema
 from plainserve.api.schema.parts import anything, mapping, record, string
+from plainserve.crds import BOOSTER_SPEC
 from plainserve.validation import formats, pod_template, structure
 from plainserve.validation.scheduling import DEFAULT, VOLCANO
 from plainserve.validation.structure import child_of
@@ -48,7 +48,7 @@ _METADATA = record(
     **dict.fromkeys(_IGNORED_METADATA, anything("")),
 )
 _SPECS = {
-    kinds.MODEL_BOOSTER.name: booster_schema.SPEC,
+    kinds.MODEL_BOOSTER.name: BOOSTER_SPEC,
     kinds.MODEL_SERVING.name: serving_schema.SPEC,
 }
 # No tag, a channel, or one of llama.cpp's variants without its build, such as server-cuda13.

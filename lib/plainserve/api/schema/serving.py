@@ -152,8 +152,8 @@ _TEMPLATE = ruled(
             "gangPolicy, that is one replica of each role.",
             minRoleReplicas=ruled(
                 mapping(
-                    "How many replicas of each role must fit at once. Default: all. It cannot change "
-                    "once set.",
+                    "How many replicas of each role must fit at once. Default: all. "
+                    "It cannot change once set.",
                     integer(minimum=0),
                 ),
                 rule("self == oldSelf", "minRoleReplicas is immutable"),
