@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL_PROGRAMS := $(BIN)/python -m plainserve_localcluster.binaries
+IN_REAL_CLUSTER := localcluster/real_cluster/prepare localcluster/real_cluster/start
 # The tests start each service hundreds of times, and would compile it anew each time.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -12,7 +13,7 @@ demo: .venv/.demo
 
 # It needs root and Debian.
 demo-real: .venv/.real
-	@localcluster/real_cluster/run $(BIN)/python -m real_cluster.demo
+	@$(IN_REAL_CLUSTER) $(BIN)/python -m real_cluster.demo
 
 # The tests mostly wait, so three at a time suit even two cores.
 test: .venv/.dev
@@ -24,7 +25,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/shellcheck agent/plainserve_agent/scripts/*.sh scripts/package
+	$(BIN)/shellcheck lib/plainserve/engines/*/*.sh agent/plainserve-copy-scripts scripts/package
 	buf=$$($(INSTALL_PROGRAMS) buf==1.66.0)/buf && $$buf lint protos && $$buf format --diff --exit-code protos
 	$(BIN)/python scripts/generate.py --check
 
@@ -35,6 +36,7 @@ generate: .venv/.dev
 check-install: .venv/.dev
 	$(BIN)/pytest tests/install $(ARGS)
 
+# It needs root and Debian. CLUSTERS says how many clusters run side by side.
 e2e: .venv/.dev
 	tests/e2e/run $(ARGS)
 
@@ -47,11 +49,11 @@ bench: .venv/.demo
 
 # It needs root and Debian.
 bench-real: .venv/.real
-	localcluster/real_cluster/run $(BIN)/python -m benchmarks.first_answer
+	$(IN_REAL_CLUSTER) $(BIN)/python -m benchmarks.first_answer
 
 # Opt-in: real llama.cpp is saturated for ten minutes and idle for ten, and must not be restarted.
 check-hangs: .venv/.dev
-	HANG_SOAK_MINUTES=10 tests/e2e/run -k saturated_and_then_idle --capture=no $(ARGS)
+	HANG_SOAK_MINUTES=10 CLUSTERS=1 tests/e2e/run -k saturated_and_then_idle --capture=no $(ARGS)
 
 # Opt-in: it installs vLLM, some 9 GB, in VLLM_VENV unless that has it already.
 check-vllm: .venv/.dev

@@ -1,6 +1,7 @@
 """Makes images out of this machine's programs, and loads them into the cluster's containerd."""
 
 import fcntl
+import functools
 import hashlib
 import io
 import json
@@ -61,8 +62,9 @@ def with_libraries(program: Path) -> dict[str, Path]:
     return {os.path.normpath(path): Path(path) for path in re.findall(r"(/\S+) \(0x", listing)}
 
 
+@functools.cache
 def load_plainserve() -> None:
-    """Our own image. It waits for the build that `run` has started."""
+    """Our own image. It waits for the build that `prepare` has started."""
     directory = Path(os.environ["IMAGE_DIR"])
     with (directory / "lock").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_SH)
@@ -91,6 +93,7 @@ def tag(image: str, name: str) -> None:
     subprocess.run(command, check=True, capture_output=True)
 
 
+@functools.cache
 def load_llama_cpp() -> None:
     """conda-forge's llama.cpp, laid out like the official image: in /app, with curl, no Python."""
     server, curl = Path(os.environ["LLAMA_BIN"]) / "llama-server", Path("/usr/bin/curl")

@@ -13,6 +13,30 @@ from tests.e2e import stand_in_images
 from tests.support.models import Models, new_namespace
 from tests.support.upstream import REPO
 
+# The slow files start first, and in this order, so that the clusters end at about the same time.
+# The first two install plainserve themselves, and are best given a cluster that is new.
+SLOWEST = (
+    "test_helm.py",
+    "test_operations",
+    "test_llamacpp.py",
+    "test_models.py",
+    "test_spanning_engine.py",
+    "test_waits_and_hangs.py",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each file runs whole in one cluster, and so does the folder test_operations."""
+
+    def group(item):
+        return item.nodeid.removeprefix("tests/e2e/").partition("::")[0].partition("/")[0]
+
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group(item)))
+    ranks = {name: rank for rank, name in enumerate(SLOWEST)}
+    items.sort(key=lambda item: ranks.get(group(item), len(ranks)))
+
 
 def apply(*manifests):
     kubectl("apply", "-f", "-", stdin=yaml.safe_dump_all(manifests))

@@ -83,8 +83,7 @@ def claim(models, name, folder):
         flags = [f"--for=jsonpath={{.status.phase}}={phase}", f"--timeout={PATIENCE}s"]
         kubectl("wait", *flags, "-f", "-", stdin=yaml.safe_dump(manifest))
 
-    # Binding can take Kubernetes several 15-second rounds, and the scheduler may take five
-    # minutes to retry a pod that it refused meanwhile.
+    # The scheduler may take five minutes to retry a pod that it refused before the binding.
     create("PersistentVolume", {"name": models.namespace}, volume, "Available")
     create("PersistentVolumeClaim", {"name": name, "namespace": models.namespace}, wanted, "Bound")
 
@@ -196,7 +195,8 @@ def test_a_split_model_is_served_in_place_once_it_is_chosen(models, hub, tmp_pat
     model.wait_reason("ContainerCrashed", "other.gguf q8/smol-00001-of-00003.gguf", PATIENCE)
     model.set("backend/modelFiles", ["q8/*"])
     assert "Paris" in answer(model)
-    assert "initContainers" not in model.wait_pod()["spec"]
+    (only,) = model.wait_pod()["spec"]["initContainers"]
+    assert only["name"] == "plainserve-copy-scripts"
     assert sorted(tmp_path.rglob("*")) == files
 
 
