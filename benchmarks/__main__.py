@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import beside_kubernetes, downloads, fitting, growth, loading, render, saved_logs
+from benchmarks import beside_kubernetes, commands, downloads, fitting, growth, loading
 from benchmarks.rig import HELPER_IMAGE, Rig
 from benchmarks.rows import Row, print_heading, report
 from plainserve import crds
@@ -80,9 +80,9 @@ def main() -> None:
     }
     without_cluster = {
         "download": downloads.measure,
-        "log": saved_logs.measure,
+        "log": commands.measure_saved_logs,
         "fit": fitting.measure,
-        "render": render.measure,
+        "render": commands.measure_render,
     }
     names = [*without_cluster, *known]
     if unknown := set(options.only) - set(names):

@@ -6,8 +6,7 @@ import statistics
 from collections.abc import AsyncIterator
 
 from benchmarks.fleets import BOOSTERS, DEPLOYMENTS, STATEFUL_SETS, BarePods, Fleet
-from benchmarks.node import node_with_logs
-from benchmarks.rig import CRASH, CUDA_ERROR, Rig
+from benchmarks.rig import CRASH, CUDA_ERROR, Rig, node_with_logs
 from benchmarks.rows import Row, ratios
 from benchmarks.usage import Usage
 from plainserve.api.meta import Json, utc_now

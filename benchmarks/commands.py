@@ -1,12 +1,28 @@
-"""Runs a command, and measures its time and its memory."""
+"""Measures a command's time and memory, from the start of its process to its exit."""
 
+import base64
+import itertools
+import json
 import os
+import random
 import re
 import subprocess
+import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
+
+from benchmarks.fleets import booster
+from benchmarks.rows import Row
+from plainserve_cli.exits import Exit
+from plainserve_cli.files.source import MAX_BYTES
+from plainserve_localcluster.services import script
+
+_REPETITIONS = 5
+_ORDINARY_BYTES = 200_000
+_HUGE_BYTES = 100_000_000
+_ERROR = "\ntorch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.\n"
 
 
 class Run(NamedTuple):
@@ -45,3 +61,100 @@ def memory_of(pid: int | None) -> dict[str, float]:
     status = Path(f"/proc/{pid}/status").read_text()
     found = re.findall(r"^(\w+):\s+(\d+) kB$", status, re.MULTILINE)
     return {name: int(kibibytes) * 1024 / 1e6 for name, kibibytes in found}
+
+
+def _request(number: int) -> str:
+    prompt = base64.b32encode(random.Random(number).randbytes(30)).decode()
+    return f"(APIServer pid=1) INFO 03-04 10:00:02 [logger.py:42] Received request: {prompt}\n"
+
+
+def _health_check(number: int) -> str:
+    return f'INFO:     10.0.0.1:{number % 65536} - "GET /health HTTP/1.1" 503 Service Unavailable\n'
+
+
+def _progress_bar(number: int) -> str:
+    return f"\rFetching: {number % 100}%|{'█' * (number % 20):20}| {number} [00:01<00:09, 2it/s]"
+
+
+def _in_docker(text: str) -> str:
+    entry = {"log": text, "stream": "stderr", "time": "2026-03-04T10:00:01.123456789Z"}
+    return json.dumps(entry) + "\n"
+
+
+def _filler(piece: Callable[[int], str], size: int) -> Iterator[str]:
+    for number in itertools.count():
+        yield (text := piece(number))
+        if (size := size - len(text.encode())) <= 0:
+            return
+
+
+def _huge_logs() -> Iterator[tuple[str, list[str], Iterator[str], list[str]]]:
+    """The error stands before the filler, unless that is too varied to be dropped."""
+    yield "varied lines", [], _filler(_request, _HUGE_BYTES), [_ERROR]
+    yield "health checks", [_ERROR], _filler(_health_check, _HUGE_BYTES), []
+    yield "a progress bar", [_ERROR], _filler(_progress_bar, _HUGE_BYTES), []
+    yield "one line", [_ERROR], _filler(lambda _: "x" * 1000, _HUGE_BYTES), []
+    in_docker = _filler(lambda number: _in_docker(_health_check(number)), _HUGE_BYTES)
+    yield "Docker's JSON", [_in_docker(_ERROR)], in_docker, []
+
+
+def _from_file(file: Path) -> Run:
+    return run([script("plainserve"), "why", "--log", file], {}, exit_code=Exit.FAILING)
+
+
+def _from_pipe(file: Path) -> Run:
+    with subprocess.Popen(["cat", file], stdout=subprocess.PIPE) as cat:
+        command = [script("plainserve"), "why", "--log", "-"]
+        return run(command, {}, stdin=cat.stdout, exit_code=Exit.FAILING)
+
+
+def _write(file: Path, pieces: Iterator[str]) -> None:
+    with file.open("w", encoding="utf-8") as log:
+        log.writelines(pieces)
+    # A fast answer counts only if it is right.
+    command = [script("plainserve"), "why", "--log", str(file)]
+    if b"GpuOutOfMemory" not in subprocess.run(command, capture_output=True, check=False).stdout:
+        raise RuntimeError("why --log did not find the cause")
+
+
+def measure_saved_logs() -> Iterator[Row]:
+    """`plainserve why --log` on an ordinary log and on huge ones."""
+    peaks: list[float] = []
+    with tempfile.TemporaryDirectory(prefix="plainserve-bench-") as scratch:
+        file = Path(scratch) / "engine.log"
+        _write(file, itertools.chain(_filler(_request, _ORDINARY_BYTES), [_ERROR]))
+        seconds = [_from_file(file).seconds for _ in range(_REPETITIONS)]
+        yield Row("why --log: 200 KB", seconds, 1, " s")
+        for shape, *parts in _huge_logs():
+            _write(file, itertools.chain(*parts))
+            for source, read in (("file", _from_file), ("pipe", _from_pipe)):
+                runs = [read(file) for _ in range(_REPETITIONS)]
+                peaks += (each.megabytes for each in runs)
+                title = f"why --log: 100 MB of {shape}, {source}"
+                yield Row(title, [each.seconds for each in runs], 3, " s")
+    yield Row("why --log: most memory", [max(peaks)], 200, " MB")
+
+
+def _filled(piece: str, start: str = "", end: str = "") -> str:
+    return start + piece * ((MAX_BYTES - len(start) - len(end)) // len(piece)) + end
+
+
+def measure_render() -> Iterator[Row]:
+    """`plainserve render` on the worst inputs that we know of within its limits."""
+    model = json.dumps(booster("m", 1000))
+    inputs = {
+        "one model": model,
+        "4 MiB of models": _filled(f"{model}\n---\n"),
+        "4 MiB of tiny YAML items": _filled("a,", "kind: ConfigMap\ndata: [", "]"),
+        "4 MiB of tiny JSON items": _filled("0,", '{"kind": "ConfigMap", "data": [', "0]}"),
+    }
+    with tempfile.TemporaryDirectory(prefix="plainserve-bench-") as scratch:
+        file = Path(scratch) / "input"
+        for title, text in inputs.items():
+            file.write_text(text)
+            yield Row(
+                f"render: {title}",
+                [run([script("plainserve"), "render", file], {}).seconds],
+                5,
+                " s",
+            )

@@ -13,8 +13,7 @@ from aiohttp import web
 
 from benchmarks import fleets
 from benchmarks.fleets import BOOSTERS, Fleet
-from benchmarks.node import node_with_logs
-from benchmarks.rig import Rig, cpu_seconds, each
+from benchmarks.rig import Rig, cpu_seconds, each, node_with_logs
 from benchmarks.rows import Row, ratios
 from benchmarks.usage import all_requests, writes_among
 from plainserve.api.kinds import ModelBooster

@@ -1,18 +1,23 @@
-"""The benchmark's hands and eyes: it writes pod statuses, and times through its own watches."""
+"""What the cluster benchmarks share: it writes pods' statuses, and times changes by watching."""
 
 import asyncio
 import contextlib
 import itertools
 import re
+import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from datetime import datetime
 from typing import Any, Generic, TypeVar
+
+from aiohttp import web
 
 from plainserve.api import kinds
 from plainserve.api.meta import Json, Object, timestamp, utc_now
 from plainserve.kube.client import Client
 from plainserve.kube.informer import Informer
 from plainserve_localcluster.control_plane import ControlPlane
+from plainserve_localcluster.processes import free_port
 from plainserve_localcluster.services import Service, Services
 
 T = TypeVar("T", bound=Object)
@@ -166,3 +171,44 @@ def total(service: Service, metric: str) -> float:
 
 def resident_megabytes(service: Service) -> float:
     return total(service, "process_resident_memory_bytes") / 1e6
+
+
+@contextlib.asynccontextmanager
+async def node_with_logs(
+    rig: Rig,
+    pods: Iterable[str],
+    lines: Callable[[web.Request], Iterable[str]],
+    written_at: datetime | None = None,
+) -> AsyncIterator[None]:
+    """Binds the pods to a new node, on which `lines` gives every container's log.
+
+    The node is only a stand-in for the kubelet's log endpoint, on loopback.
+    The lines are as new as each request, unless `written_at` is given.
+    """
+
+    async def log(request: web.Request) -> web.Response:
+        stamp = timestamp(written_at or utc_now())
+        return web.Response(text="".join(f"{stamp} {line}\n" for line in lines(request)))
+
+    async def bind(pod: str) -> None:
+        binding = {"metadata": {"name": pod}, "target": {"name": name}}
+        await rig.client.request("POST", POD.path(NAMESPACE, pod, "binding"), None, binding)
+
+    application, port, (name,) = web.Application(), free_port(), rig.fresh_names(1)
+    application.router.add_get("/containerLogs/{rest:.*}", log)
+    runner, tls = web.AppRunner(application), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(rig.plane.authority, rig.plane.authority.with_suffix(".key"))
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", port, ssl_context=tls).start()
+    status = {
+        "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+        "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
+    }
+    await rig.client.request(
+        "POST", "/api/v1/nodes", None, {"metadata": {"name": name}, "status": status}
+    )
+    try:
+        await each(pods, bind)
+        yield
+    finally:
+        await runner.cleanup()

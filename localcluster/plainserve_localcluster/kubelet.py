@@ -1,20 +1,33 @@
-"""A SIMULATED kubelet and scheduler. It runs nothing: it writes recorded states into new pods."""
+"""A SIMULATED kubelet and scheduler. It runs nothing.
+
+It takes the states that a real kubelet recorded for one pod, and writes them into another.
+"""
 
 import contextlib
+import json
+import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
 from importlib.resources.abc import Traversable
-from typing import Self
+from typing import NamedTuple, Self
 
 from plainserve.api.kinds import POD
-from plainserve.api.meta import Json, utc_now
+from plainserve.api.meta import Json, timestamp, utc_now
 from plainserve.kube.errors import ApiError, KubeError
-from plainserve_localcluster import replay
 from plainserve_localcluster.cluster import Cluster
 
 NODE = "simulated-node"
 # Long enough for each recording to reach Ready or its first failure.
 OPENING_SECONDS = 6
+
+_TIME = re.compile(r"20[0-9]{2}-[0-9]{2}-[0-9]{2}T[0-9:]{8}Z")
+_LISTS = {"initContainers": "initContainerStatuses", "containers": "containerStatuses"}
+
+
+class State(NamedTuple):
+    bound: bool
+    status: Json
 
 
 class SimulatedKubelet:
@@ -42,13 +55,11 @@ class SimulatedKubelet:
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
 
-    def states(
-        self, pod: Json, recording: str, seconds: float = OPENING_SECONDS
-    ) -> list[replay.State]:
-        events = replay.read_recording(self._recordings / f"{recording}.jsonl")
-        return replay.states_for(pod, events, seconds, utc_now())
+    def states(self, pod: Json, recording: str, seconds: float = OPENING_SECONDS) -> list[State]:
+        lines = (self._recordings / f"{recording}.jsonl").read_text().splitlines()
+        return _states_for(pod, list(map(json.loads, lines)), seconds, utc_now())
 
-    def write(self, pod: Json, state: replay.State) -> None:
+    def write(self, pod: Json, state: State) -> None:
         namespace, name, uid = (pod["metadata"][field] for field in ("namespace", "name", "uid"))
         if state.bound and not pod["spec"].get("nodeName"):
             binding = {"metadata": {"name": name, "uid": uid}, "target": {"name": NODE}}
@@ -95,3 +106,51 @@ class SimulatedKubelet:
             # The pod may have been replaced since the event.
             if not (error.not_found or error.conflict or error.invalid):
                 raise
+
+
+def _states_for(pod: Json, recording: list[Json], seconds: float, now: datetime) -> list[State]:
+    """The states of the recording's first `seconds`, moved in time so that the last is now."""
+    times = [datetime.fromisoformat(event["at"]) for event in recording]
+    events = [
+        e
+        for e, time in zip(recording, times, strict=True)
+        if (time - times[0]).total_seconds() <= seconds
+    ]
+    shift = now - times[len(events) - 1]
+    return [State("nodeName" in e["object"]["spec"], _fit(e["object"], pod, shift)) for e in events]
+
+
+def _fit(recorded: Json, pod: Json, shift: timedelta) -> Json:
+    def moved(match: re.Match[str]) -> str:
+        return timestamp(datetime.fromisoformat(match[0]) + shift)
+
+    text = _TIME.sub(moved, json.dumps(recorded["status"]))
+    image = json.dumps(pod["spec"]["containers"][-1]["image"])[1:-1]
+    status: Json = json.loads(text.replace(recorded["spec"]["containers"][0]["image"], image))
+    status["qosClass"] = pod["status"]["qosClass"]
+    if "containerStatuses" in status:
+        initialised = any(
+            (c["type"], c["status"]) == ("Initialized", "True") for c in status["conditions"]
+        )
+        for kind, field in _LISTS.items():
+            status[field] = list(
+                _containers(pod["spec"].get(kind, []), status.get(field, []), kind, initialised)
+            )
+    return status
+
+
+def _containers(
+    declared: list[Json], recorded: list[Json], kind: str, initialised: bool
+) -> Iterator[Json]:
+    """The first init container and every main one play the recorded parts."""
+    for index, container in enumerate(declared):
+        own = {"name": container["name"], "image": container["image"]}
+        if recorded and (kind == "containers" or index == 0):
+            yield recorded[0] | own
+        else:
+            state = (
+                {"terminated": {"exitCode": 0, "reason": "Completed"}}
+                if initialised
+                else {"waiting": {"reason": "PodInitializing"}}
+            )
+            yield own | {"state": state, "ready": initialised, "restartCount": 0, "imageID": ""}

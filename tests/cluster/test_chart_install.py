@@ -23,7 +23,7 @@ from tests.support.chart import (
 )
 from tests.support.manifests import booster, worker
 from tests.support.models import new_namespace, uid, uids
-from tests.support.stack import Kubelet, Stack, kubectl
+from tests.support.stack import ForkedService, Kubelet, Stack, kubectl
 from tests.support.upstream import REPO
 
 # As in docs/operations.md.
@@ -134,7 +134,7 @@ def stack(plane, run, tmp_path):
     common = ["--trust-loopback=false"]
     own = {"booster": [f"--lease-namespace={HOME}"]}
     own["serving"] = [*own["booster"], f"--token-file={tmp_path / 'token'}"]
-    services = Services(plane.kubeconfig, tmp_path, common, own)
+    services = Services(plane.kubeconfig, tmp_path, common, own, ForkedService)
     for name, service in services.all.items():
         pod = pod_of(objects, f"{name}-{namespace}")
         account = pod["serviceAccountName"]

@@ -11,9 +11,8 @@ from plainserve_localcluster.control_plane import ControlPlane
 from plainserve_localcluster.kubelet import SimulatedKubelet
 from tests.faults.cluster_faults import ClusterFaults
 from tests.faults.deployment import Deployment
-from tests.faults.fleet import Fleet
+from tests.faults.fleet import BadUpdates, Fleet
 from tests.faults.service_faults import TAKEOVER_LIMITS, ServiceFaults
-from tests.faults.updates import BadUpdates
 from tests.support.bad_flag import BadFlagKubelet
 from tests.support.models import new_namespace
 from tests.support.stack import RECORDINGS, Stack, recording_by_tag

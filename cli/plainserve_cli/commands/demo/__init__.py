@@ -1,1 +1,1 @@
-"""A throwaway local cluster with a simulated kubelet. The demo and the tests both run on it."""
+"""plainserve demo, which breaks and heals a model on a local cluster with a simulated kubelet."""

@@ -1,4 +1,4 @@
-"""plainserve demo."""
+"""The command line of plainserve demo. Its imports wait, so that other commands start quickly."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Plays the demo."""
+"""Plays the demo: it edits one ModelBooster, scene by scene, and shows each status that follows."""
 
 import contextlib
 import json
@@ -11,23 +11,77 @@ import tempfile
 import threading
 from importlib import resources
 from pathlib import Path
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
 from plainserve import crds
+from plainserve.api import reasons
 from plainserve.api.kinds import MODEL_BOOSTER
 from plainserve.api.meta import Json
+from plainserve.api.quantity import parse_quantity
 from plainserve.api.reasons import Reason
 from plainserve.api.status import ACTIVE
-from plainserve_cli.commands.demo import story
 from plainserve_cli.exits import Exit
 from plainserve_localcluster import binaries
 from plainserve_localcluster.control_plane import ControlPlane
 from plainserve_localcluster.kubelet import SimulatedKubelet
 from plainserve_localcluster.processes import LocalClusterError, wait_until
 from plainserve_localcluster.services import Services, script
+
+NAMESPACE = "default"
+NAME = "qwen"
+
+_GPUS_ON_THE_NODE = 8
+_MISSING_TAG = ":v99"
+_GATED = "hf://meta-llama/"
+_TOO_MANY_SEQUENCES = "4096"
+
+
+class Scene(NamedTuple):
+    title: str
+    spec: Json
+    reason: str
+    """The demo moves on when the ModelBooster shows this, and fails if it never does."""
+
+
+def _spec(
+    *,
+    model: str = "hf://Qwen/Qwen2.5-0.5B-Instruct",
+    image: str = "vllm/vllm-openai:v0.35.0",
+    gpus: int = 1,
+    sequences: int = 64,
+) -> Json:
+    worker = {
+        "image": image,
+        "resources": {"limits": {"nvidia.com/gpu": gpus}},
+        "config": {"max-num-seqs": sequences},
+    }
+    return {"backend": {"type": "vLLM", "modelURI": model, "workers": [worker]}}
+
+
+SCENES = (
+    Scene("A healthy model", _spec(), reasons.MODEL_AVAILABLE),
+    Scene("Ask for 64 GPUs", _spec(gpus=64), Reason.SCHEDULING_FAILED),
+    Scene(
+        "Name an image tag that does not exist",
+        _spec(image=f"vllm/vllm-openai{_MISSING_TAG}"),
+        Reason.IMAGE_PULL_FAILED,
+    ),
+    Scene(
+        "Download a gated model without a token",
+        _spec(model=f"{_GATED}Llama-3.1-8B-Instruct"),
+        Reason.DOWNLOADER_FAILED,
+    ),
+    Scene(
+        "Batch more requests than fit in the GPU",
+        _spec(sequences=int(_TOO_MANY_SEQUENCES)),
+        Reason.CRASHED,
+    ),
+    Scene("Put the spec right", _spec(), reasons.MODEL_AVAILABLE),
+)
 
 
 def run_demo(console: Console, *, keep: bool) -> None:
@@ -45,12 +99,12 @@ def run_demo(console: Console, *, keep: bool) -> None:
             Services(plane.kubeconfig, directory, own={"extractor": ["--read-logs=false"]})
         )
         recordings = resources.files(__package__) / "recordings"
-        stack.enter_context(SimulatedKubelet(plane.cluster, "", recordings, story.recording_for))
+        stack.enter_context(SimulatedKubelet(plane.cluster, "", recordings, _recording_for))
         console.print(
             "The kubelet is SIMULATED: it runs nothing, and replays pods recorded on a real node.",
             style="yellow",
         )
-        for number, scene in enumerate(story.SCENES, 1):
+        for number, scene in enumerate(SCENES, 1):
             console.print(f"\n{number}. {scene.title}", style="bold")
             _show(console, plane, _play(plane, scene, first=number == 1))
             if scene.reason == Reason.CRASHED:
@@ -61,17 +115,39 @@ def run_demo(console: Console, *, keep: bool) -> None:
                 threading.Event().wait()
 
 
-def _play(plane: ControlPlane, scene: story.Scene, *, first: bool) -> Json:
+def _recording_for(pod: Json) -> str:
+    """What the simulated kubelet plays. It goes by the pod alone, and so works under --keep too."""
+    engine, downloader = (
+        pod["spec"]["containers"][-1],
+        (pod["spec"].get("initContainers") or [{}])[0],
+    )
+    gpus = parse_quantity(engine.get("resources", {}).get("limits", {}).get("nvidia.com/gpu")) or 0
+    has_token = any(variable["name"] == "HF_TOKEN" for variable in downloader.get("env", ()))
+    if gpus > _GPUS_ON_THE_NODE:
+        return "insufficient-gpu"
+    if engine["image"].endswith(_MISSING_TAG):
+        return "image-not-found"
+    if (
+        any(argument.startswith(_GATED) for argument in downloader.get("args", ()))
+        and not has_token
+    ):
+        return "init-fails"
+    arguments = " ".join(engine.get("args", ()))
+    return "crashes" if f"--max-num-seqs {_TOO_MANY_SEQUENCES}" in arguments else "healthy"
+
+
+def _play(plane: ControlPlane, scene: Scene, *, first: bool) -> Json:
     """Applies the scene's spec, and returns the Active condition that it leads to."""
     cluster = plane.cluster
     if first:
-        booster = cluster.create(MODEL_BOOSTER, story.NAMESPACE, story.manifest(scene))
+        manifest = MODEL_BOOSTER.manifest({"name": NAME}, spec=scene.spec)
+        booster = cluster.create(MODEL_BOOSTER, NAMESPACE, manifest)
     else:
-        booster = cluster.patch(MODEL_BOOSTER, story.NAMESPACE, story.NAME, {"spec": scene.spec})
+        booster = cluster.patch(MODEL_BOOSTER, NAMESPACE, NAME, {"spec": scene.spec})
     expected = ACTIVE, scene.reason, booster["metadata"]["generation"]
 
     def shown() -> Json | None:
-        status = (cluster.get(MODEL_BOOSTER, story.NAMESPACE, story.NAME) or {}).get("status", {})
+        status = (cluster.get(MODEL_BOOSTER, NAMESPACE, NAME) or {}).get("status", {})
         conditions: list[Json] = status.get("conditions", [])
         return next(
             (
@@ -107,7 +183,7 @@ def _show(console: Console, plane: ControlPlane, active: Json) -> None:
 
 def _ask_why(console: Console, plane: ControlPlane) -> None:
     # There is no kubelet to read logs from.
-    arguments = ["why", story.NAME, "--no-logs"]
+    arguments = ["why", NAME, "--no-logs"]
     # A surrounding pod must not point it at another cluster.
     env = {name: value for name, value in os.environ.items() if not name.startswith("KUBERNETES_")}
     env |= {"KUBECONFIG": str(plane.kubeconfig), "no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
@@ -130,9 +206,9 @@ def _suggest(console: Console, plane: ControlPlane, services: Services) -> None:
     }
     lines = [
         f'export KUBECONFIG={kubeconfig} PATH={programs}:"$PATH"',
-        f"kubectl patch modelbooster {story.NAME} --type json -p '{json.dumps([edit])}'",
+        f"kubectl patch modelbooster {NAME} --type json -p '{json.dumps([edit])}'",
         "kubectl get modelbooster,modelserving,pod -o wide",
-        f"plainserve why {story.NAME} --no-logs",
+        f"plainserve why {NAME} --no-logs",
         *(f"grpcurl -plaintext {s.grpc_address} plainserve.v1.{m}" for s, m in methods.items()),
         f"curl -s http://{services.extractor.metrics_address}/metrics | grep ^plainserve_pod",
     ]
