@@ -1,6 +1,7 @@
 """The checks pass in a plain clone, and in the checkout that the release workflow makes."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -30,11 +31,12 @@ def run_ci(tmp_path):
         shutil.copy(REPO / name, clone / name)
     (clone / "test_it.py").write_text(NEEDS_UPSTREAM)
     recipe = f"'{sys.executable}' -m pytest -ra test_it.py"
-    (clone / "Makefile").write_text(f"test:\n\t{recipe}\nlint check-install e2e faults:\n\t@:\n")
+    others = ".venv/.dev lint check-install e2e faults:\n\t@test $@ != '$(FAILING)'"
+    (clone / "Makefile").write_text(f"test:\n\t{recipe}\n{others}\n")
     # What an outer make and pytest have set must not reach the inner ones.
     env = {"PATH": os.environ["PATH"], "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    return lambda: subprocess.run(
-        [clone / ".ci/run"], env=env, capture_output=True, text=True, check=False
+    return lambda **more: subprocess.run(
+        [clone / ".ci/run"], env=env | more, capture_output=True, text=True, check=False
     )
 
 
@@ -52,6 +54,13 @@ def test_a_missing_file_fails_where_the_folder_exists(run_ci, tmp_path):
     assert result.returncode != 0
     assert "lacks h100-runs.csv" in result.stdout
     assert "lacks crds/workload*" in result.stdout
+
+
+@pytest.mark.parametrize("step", ["lint", "check-install", "faults", "e2e"])
+def test_a_step_that_fails_beside_another_fails_the_run_and_is_named(run_ci, step):
+    result = run_ci(FAILING=step)
+    assert result.returncode != 0
+    assert re.findall(r"make (\S+).*: FAILED in \d+ s", result.stdout) == [step]
 
 
 def test_the_release_workflow_fetches_the_history_that_the_upgrade_tests_run():
