@@ -3,16 +3,24 @@
 import base64
 import contextlib
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
 from plainserve_localcluster.processes import LocalClusterError, wait_until
 from real_cluster.client import kubectl
+from real_cluster.images import PLAINSERVE
+from tests.e2e.conftest import apply
 from tests.support.models import is_ready
 
 NAMESPACE = "plainserve-system"
 GRPC_PORTS = {"extractor": 7101, "serving": 7102, "booster": 7103}
 SERVICES = tuple(GRPC_PORTS)
+LISTS = {
+    "extractor": "plainserve.v1.FailureExtractorService/ListFailures",
+    "serving": "plainserve.v1.ServingService/ListServingStatuses",
+    "booster": "plainserve.v1.BoosterService/ListBoosterStatuses",
+}
 OVERLAYS = Path(__file__).parent / "overlays"
 PATIENCE = 240
 
@@ -99,3 +107,32 @@ def create_tls_secret(directory):
     files = (f"--from-file={file}" for file in (certificate, key, f"ca.crt={certificate}"))
     kubectl("create", "secret", "generic", "plainserve-tls", "-n", NAMESPACE, *files)
     return certificate
+
+
+def start_tool_pod(namespace, program, command, volumes=(), **spec):
+    """Runs a program of this machine in a pod, since there is no registry to pull its image from.
+
+    The pod is named after the program. Each volume is mounted at /NAME. Returns the pod's IP.
+    """
+    binary = {"name": program, "hostPath": {"path": shutil.which(program), "type": "File"}}
+    mounts = [
+        {"name": program, "mountPath": f"/usr/local/bin/{program}", "readOnly": True},
+        *({"name": volume["name"], "mountPath": f"/{volume['name']}"} for volume in volumes),
+    ]
+    container = {"name": program, "image": PLAINSERVE, "command": command, "volumeMounts": mounts}
+    apply(
+        {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": program, "namespace": namespace},
+            "spec": {
+                "terminationGracePeriodSeconds": 0,
+                "containers": [container],
+                "volumes": [binary, *volumes],
+            }
+            | spec,
+        }
+    )
+    pod = (f"pod/{program}", "-n", namespace)
+    kubectl("wait", "--for=condition=Ready", *pod, f"--timeout={PATIENCE}s")
+    return kubectl("get", *pod, "-o", "jsonpath={.status.podIP}")

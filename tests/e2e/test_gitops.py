@@ -4,8 +4,8 @@ import pytest
 
 from plainserve.api import reasons
 from plainserve.api.reasons import WAITS, Reason
+from real_cluster.client import kubectl
 from tests.e2e import gitops
-from tests.e2e.conftest import kubectl
 from tests.support.manifests import booster, serving
 from tests.support.models import Models, new_namespace
 

@@ -16,11 +16,10 @@ from plainserve_localcluster.processes import wait_until
 from real_cluster import images
 from real_cluster.client import NODE_IP, chat, kubectl, model_folder, text_of
 from real_cluster.hub import Hub
-from tests.e2e import engine_metrics, installation, pages, stand_in_images
+from tests.e2e import installation, pages, prometheus, stand_in_images
 from tests.e2e.conftest import apply
-from tests.e2e.installation import NAMESPACE, PATIENCE
+from tests.e2e.installation import LISTS, NAMESPACE, PATIENCE
 from tests.e2e.test_operations.fleet import runs
-from tests.e2e.test_operations.services import LISTS
 from tests.support import released
 from tests.support.chart import CHART, REPOSITORY, program
 from tests.support.conversion import EXAMPLES
@@ -170,7 +169,7 @@ def test_the_tutorial_and_the_cookbook(cluster, follow, example, tmp_path):
     certificates = {installation.authority()}
     check_the_services()
     tiny = Model(Models(cluster, "default"), kinds.MODEL_BOOSTER, "tiny")
-    with engine_metrics.scraping(tmp_path) as query:
+    with prometheus.scraping_engines(tmp_path) as query:
         for heading, blocks in steps.items():
             began = time.monotonic()
             with leaving_the_pods(tiny) if heading in LEAVE_THE_PODS else contextlib.nullcontext():

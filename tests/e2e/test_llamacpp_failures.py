@@ -9,9 +9,9 @@ import subprocess
 from typing import NamedTuple
 
 import pytest
+from plainserve.adapters.deployment import DEPLOYMENT
 
 from plainserve.api import kinds
-from plainserve_cli.commands.why.adapters.workload_kinds import DEPLOYMENT
 from plainserve_localcluster.processes import LocalClusterError, wait_until
 from real_cluster import images
 from real_cluster.client import kubectl, model_folder

@@ -10,7 +10,7 @@ import yaml
 
 from plainserve.api import kinds
 from plainserve_localcluster.processes import wait_until
-from tests.e2e.conftest import kubectl
+from real_cluster.client import kubectl
 from tests.e2e.stand_in_images import ENGINE
 from tests.support.manifests import booster, serving
 from tests.support.models import is_ready, uids

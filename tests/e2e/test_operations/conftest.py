@@ -4,10 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from real_cluster.client import kubectl
 from real_cluster.images import load_plainserve
 from tests.e2e import installation
-from tests.e2e.caller import Caller
-from tests.e2e.conftest import kubectl
 from tests.e2e.prometheus import Prometheus
 from tests.e2e.stand_in_images import ENGINE
 from tests.e2e.test_operations.fleet import crashes_once, crashing, never_ready
@@ -46,14 +45,3 @@ def prometheus(installed):
     running = Prometheus()
     yield running
     running.stop()
-
-
-@pytest.fixture(scope="package")
-def caller(fleet, tmp_path_factory):
-    """Beside it are the accounts `viewer` and `editor`, with Kubernetes' roles, and `nobody`."""
-    for name, role in {"viewer": "view", "editor": "edit", "nobody": None}.items():
-        kubectl("create", "serviceaccount", name, "-n", fleet.namespace)
-        if role:
-            binding = f"--clusterrole={role}", f"--serviceaccount={fleet.namespace}:{name}"
-            kubectl("create", "rolebinding", name, *binding, "-n", fleet.namespace)
-    return Caller(fleet.namespace, tmp_path_factory.mktemp("caller"))

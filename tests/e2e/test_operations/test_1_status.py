@@ -2,9 +2,9 @@
 
 from plainserve_localcluster.processes import wait_until
 from tests.e2e import gitops
-from tests.e2e.installation import PATIENCE, SERVICES, grpcurl
+from tests.e2e.installation import LISTS, PATIENCE, SERVICES, grpcurl
+from tests.e2e.prometheus import wait_settled
 from tests.e2e.test_operations.fleet import CAUSE
-from tests.e2e.test_operations.services import LISTS, wait_settled
 
 
 def test_a_real_failure_reaches_active_with_its_logged_cause(fleet, prometheus):

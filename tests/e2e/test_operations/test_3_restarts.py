@@ -4,12 +4,12 @@ import subprocess
 
 import pytest
 
+from real_cluster.client import kubectl
 from tests.e2e import installation
-from tests.e2e.conftest import kubectl
-from tests.e2e.installation import NAMESPACE, PATIENCE, grpcurl
+from tests.e2e.installation import LISTS, NAMESPACE, PATIENCE, grpcurl
+from tests.e2e.prometheus import wait_settled
 from tests.e2e.stand_in_images import ENGINE
 from tests.e2e.test_operations.fleet import CAUSE, crashing, runs
-from tests.e2e.test_operations.services import LISTS, wait_settled
 from tests.support.manifests import booster
 from tests.support.models import uid
 

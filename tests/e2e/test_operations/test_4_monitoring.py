@@ -6,8 +6,8 @@ import re
 import yaml
 
 from plainserve_localcluster.processes import wait_until
+from real_cluster.client import kubectl
 from tests.e2e import installation
-from tests.e2e.conftest import kubectl
 from tests.e2e.installation import PATIENCE
 from tests.e2e.prometheus import ALERTS, MONITORING
 from tests.support.upstream import REPO

@@ -1,11 +1,11 @@
 """Uninstalling, and the smaller installations that need the full one to be gone."""
 
 from plainserve_localcluster.processes import wait_until
+from real_cluster.client import kubectl
 from tests.e2e import installation
-from tests.e2e.conftest import apply, kubectl
-from tests.e2e.installation import NAMESPACE, PATIENCE, grpcurl
+from tests.e2e.conftest import apply
+from tests.e2e.installation import LISTS, NAMESPACE, PATIENCE, grpcurl
 from tests.e2e.test_operations.fleet import CAUSE, crashing, never_ready, runs
-from tests.e2e.test_operations.services import LISTS
 from tests.support.models import Models, is_ready, new_namespace
 from tests.support.upstream import REPO
 
