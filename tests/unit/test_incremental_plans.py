@@ -9,21 +9,25 @@ from msgspec.structs import replace
 from plainserve.api.kinds import ControllerRevision, ModelServing
 from plainserve.failure import Failure
 from plainserve_serving.controller.dry_run import DryRunResult
-from plainserve_serving.controller.state import ServingState
+from plainserve_serving.controller.workload_state import WorkloadState
 from plainserve_serving.failures.slots import Report
 from plainserve_serving.manifests import children
-from plainserve_serving.planner.children import Children
+from plainserve_serving.planner.children import ChildIndex
+from plainserve_serving.status.progress import Starting
+from plainserve_serving.status.state import StatusState
 from tests.support import pods as build
 from tests.support.manifests import role, rolling, serving
 from tests.support.simulation import OWNER, World
 
 
 class Serving:
-    """Serving's real state for one model. Unless it `settles`, it plans the whole every time."""
+    """Both loops' real state for one model. Unless it `settles`, each time it plans and counts the
+    whole model."""
 
     def __init__(self, world, manifest, *, settles=True):
         self.world, self.settles, self.stored = world, settles, ModelServing(OWNER.metadata)
-        self.state = ServingState(self.stored, Children(OWNER), 20_000)
+        self.state = WorkloadState(self.stored, ChildIndex(OWNER), 20_000)
+        self.status_state = StatusState(self.stored, ())
         self.revisions = {}
         self.edit(manifest)
 
@@ -37,21 +41,28 @@ class Serving:
         self.revisions[stored.name] = stored
 
     def reconcile(self, reports=()):
-        state = self.state
+        state, tracker = self.state, self.status_state.tracker
+        tracker.take_reports(self.stored, reports, self.world.now)
         changed = state.children.refresh(
             {"Pod": self.world.store.all(), "ControllerRevision": self.revisions.values()}
         )
         state.planner.note_changes(changed, self.stored.metadata.generation)
-        state.tracker.take_reports(self.stored, reports, self.world.now)
-        decided = state.plan(self.stored, state.specs.spec, self.world.now)
-        state.commit(decided, streaming=True)
-        self.status, self.requeue_at = (
-            state.status(self.stored, decided),
-            state.requeue_at(decided, self.world.now),
-        )
+        decided = state.plan(self.stored, state.specs.spec, tracker.failures, self.world.now)
+        state.commit(decided)
+        self.result = state.result(self.stored, decided)
+        self.requeue_at = state.requeue_at(decided, self.world.now)
         if self.settles and decided.is_empty:
             state.planner.settle()
+        self.update_status()
         return decided
+
+    def update_status(self, reports=()):
+        """The status loop alone, as while the workload loop waits for a request."""
+        state = self.status_state
+        state.observe(self.world.store.all())
+        state.tracker.take_reports(self.stored, reports, self.world.now)
+        self.status = state.status(self.stored, self.result, Starting({}, 0), self.world.now)
+        return self.status
 
 
 def report(world, slot, reason, *, cleared=False):
@@ -126,7 +137,7 @@ def test_partial_plans_give_the_same_actions_times_and_status(policy):
             decided, wanted = ours.reconcile(reports), whole.reconcile(reports)
             assert wanted.groups is None
             assert ours.state.planner.layout == whole.state.planner.layout
-            assert ours.state.tracker.failures == whole.state.tracker.failures
+            assert ours.status_state.tracker.failures == whole.status_state.tracker.failures
             assert (ours.status, ours.requeue_at) == (whole.status, whole.requeue_at)
             assert decided.create == wanted.create
             assert set(map(repr, decided.delete)) == set(map(repr, wanted.delete))
@@ -176,7 +187,7 @@ def test_a_group_that_has_served_for_long_starts_its_back_off_anew():
 def test_only_the_groups_whose_pods_differ_count_as_changed_wherever_they_are_listed():
     world = World(manifest := serving("m", replicas=8))
     world.execute(Serving(world, manifest).reconcile())
-    chance, seen, last = random.Random(1), Children(OWNER), {}
+    chance, seen, last = random.Random(1), ChildIndex(OWNER), {}
     for _ in range(200):
         slots = chance.sample(sorted(world.pods), chance.randint(6, 8))
         slots = sorted(slots) if chance.random() < 0.8 else slots
@@ -206,26 +217,46 @@ def test_the_next_failure_is_shown_whichever_group_recovers():
         assert ours.status.failure is None
 
 
-def test_a_forks_plan_leaves_the_history_alone():
-    world = World(manifest := serving("m"))
+def running(groups):
+    world = World(manifest := serving("m", replicas=groups))
     ours = Serving(world, manifest)
     world.execute(ours.reconcile())
-    (slot,) = world.pods
-    world.crash(slot)
+    world.tend()
     world.deliver()
-    ours.reconcile([report(world, slot, "ContainerCrashed")])
+    ours.reconcile()
+    return world, ours
+
+
+def test_the_status_follows_a_crash_and_its_end_without_another_plan():
+    world, ours = running(2)
+    world.crash(slot := min(world.pods))
+    world.deliver()
+    status = ours.update_status([report(world, slot, "ContainerCrashed")])
+    assert (status.failure.reason, status.available_replicas) == ("ContainerCrashed", 1)
     world.make_ready(slot)
     world.deliver()
-    seen = Children(OWNER)
-    seen.refresh({"Pod": world.store.all()})
-    fork = ours.state.fork(seen)
-    decided = fork.plan(ours.stored, ours.state.specs.spec, world.now)
-    fork.commit(decided, streaming=False)
-    assert len(fork.status(ours.stored, decided).recent_failures) == 1
+    status = ours.update_status()
+    assert status.condition("Available").holds
+    assert [entry.count for entry in status.recent_failures] == [1]
 
-    ours.state.planner.unsettle_all()
-    unchanged = ours.state.plan(ours.stored, ours.state.specs.spec, world.now)
-    assert ours.state.status(ours.stored, unchanged).recent_failures == ()
+
+@pytest.mark.parametrize(("deleted", "ready"), [(True, 1), (False, 2)])
+def test_a_pod_that_leaves_the_cache_counts_as_gone_only_if_it_was_deleted(deleted, ready):
+    world, ours = running(2)
+    slot = min(world.pods)
+    if deleted:
+        ours.status_state.note_deletion(world.pods[slot])
+    world.remove(slot)
+    world.deliver()
+    assert ours.update_status().available_replicas == ready
+
+
+def test_the_status_keeps_its_generation_until_an_edit_has_been_planned():
+    _, ours = running(2)
+    ours.edit(serving("m", replicas=3))
+    assert ours.update_status().observed_generation == 1
+    ours.reconcile()
+    assert ours.status.observed_generation == 2
 
 
 @pytest.mark.parametrize(

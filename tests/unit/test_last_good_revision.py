@@ -3,7 +3,7 @@
 import pytest
 
 from plainserve.api.status import Component, ServingStatus
-from plainserve_serving.rollback.history import last_good
+from plainserve_serving.updates.rollback import last_good
 
 
 def status(*, ready, updated, latest_ready, groups=3, pods_per_group=1):

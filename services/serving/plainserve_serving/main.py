@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-from functools import partial
 
 from plainserve.adapters.kinds import FOREIGN_KINDS
 from plainserve.api import kinds
@@ -13,14 +12,14 @@ from plainserve.service import flags, leadership, process
 from plainserve.service.events import EventRecorder
 from plainserve.service.kthena import TakeOver
 from plainserve.service.streams import Peer
-from plainserve.v1.serving_pb2_grpc import add_ServingServiceServicer_to_server
 from plainserve_serving.controller import metrics
 from plainserve_serving.controller.budgets import BudgetKeeper
 from plainserve_serving.controller.caches import Caches
 from plainserve_serving.controller.foreign import ForeignModels
 from plainserve_serving.controller.lost_pods import LostPods
-from plainserve_serving.controller.reconciler import Reconciler
+from plainserve_serving.controller.status_loop import StatusLoop
 from plainserve_serving.controller.status_writer import StatusWriter
+from plainserve_serving.controller.workload_loop import WorkloadLoop
 from plainserve_serving.grpc import server
 from plainserve_serving.grpc.booster_client import SummarySender
 from plainserve_serving.grpc.extractor_client import Subscription
@@ -29,7 +28,8 @@ from plainserve_serving.spec import DEFAULT_MAX_PODS
 
 def _build(options: argparse.Namespace, client: Client) -> process.Service:
     caches = Caches(client, options.namespace)
-    controller, take_over = Controller("serving"), TakeOver(allowed=options.take_over)
+    workload_queue, status_queue = Controller("serving"), Controller("serving-status")
+    take_over = TakeOver(allowed=options.take_over)
     bursts, lost_pods = BurstDetector(), LostPods(client, caches)
     events = EventRecorder(client, bursts, kinds.MODEL_SERVING, "modelserving-controller")
 
@@ -37,35 +37,39 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
         return Peer(address, options.token_file, options.tls_ca_file)
 
     async def term() -> None:
-        def revisit_failures() -> None:
-            for key in reconciler.keys_with_failures():
-                controller.add(key)
+        def on_stream_change() -> None:
+            status.on_stream_change()
 
-        extractor = peer(options.extractor_address)
-        subscription = Subscription(extractor, options.namespace, controller.add, revisit_failures)
+        extractor, namespace = peer(options.extractor_address), options.namespace
+        subscription = Subscription(extractor, namespace, status_queue.add, on_stream_change)
         summaries = SummarySender(peer(options.booster_address))
-        writer = StatusWriter(client, caches, summaries, events, bursts, controller.add)
-        budgets = BudgetKeeper(client, caches, options.namespace, events, options.budget_owner)
-        reconciler = Reconciler(
-            client, caches, subscription, writer, events, take_over, budgets, options.max_pods
+        writer = StatusWriter(client, caches, summaries, events, bursts, status_queue.add)
+        status = StatusLoop(caches, subscription, writer, status_queue.add, workload_queue.add)
+        budgets = BudgetKeeper(client, caches, namespace, events, options.budget_owner)
+        workload = WorkloadLoop(
+            client, caches, status, events, take_over, budgets, options.max_pods
         )
         take_over.forget_all()
+        caches.on_pod_deleted = status.on_pod_deleted
+        keys = [serving.key for serving in caches.servings.store.all()]
         async with asyncio.TaskGroup() as tasks:
-            keys = (serving.key for serving in caches.servings.store.all())
-            tasks.create_task(controller.run(reconciler.reconcile, keys))
+            tasks.create_task(workload_queue.run(workload.reconcile, keys))
+            tasks.create_task(status_queue.run(status.reconcile, keys))
             tasks.create_task(subscription.run())
             tasks.create_task(summaries.run())
             tasks.create_task(writer.run())
             tasks.create_task(lost_pods.run())
             tasks.create_task(budgets.run())
 
-    caches.notify(controller)
+    # The workload loop comes first, so that the status of an event mostly has its plan already.
+    caches.notify(workload_queue, of_all_children=True)
+    caches.notify(status_queue, of_all_children=False)
     metrics.register(caches.servings.store)
     foreign = [ForeignModels(client, kind, options.namespace) for kind in FOREIGN_KINDS]
     servicer = server.Serving(caches.servings, foreign)
     return process.Service(
         grpc_name=server.NAME,
-        add_to_server=partial(add_ServingServiceServicer_to_server, servicer),
+        add_to_server=servicer.add_to,
         needs=[kinds.MODEL_SERVING, kinds.POD, kinds.SERVICE, kinds.CONTROLLER_REVISION],
         caches=caches.all(),
         jobs=[events.run, *(models.run for models in foreign)],
@@ -94,9 +98,24 @@ def main() -> None:
         "the most pods that one ModelServing may ask for",
     )
     parser.option(
-        "--budget-owner", str, "", "the ClusterRole with which the disruption budgets are deleted"
+        "--budget-owner",
+        str,
+        "",
+        "the ClusterRole that owns the disruption budgets, so that they are deleted with it; "
+        "without one, each model owns its budget",
     )
-    parser.option("--token-file", flags.file, "", "a token to show the extractor and the booster")
-    parser.option("--tls-ca-file", flags.file, "", "reach them over TLS, trusting this authority")
+    parser.option(
+        "--token-file",
+        flags.file,
+        "",
+        "a ServiceAccount token for the audience plainserve, "
+        "to show to the extractor and the booster",
+    )
+    parser.option(
+        "--tls-ca-file",
+        flags.file,
+        "",
+        "reach the extractor and the booster over TLS, and trust this certificate authority",
+    )
     leadership.add_flags(parser)
     process.run(parser, _build)

@@ -1,5 +1,6 @@
 """The informers that serving reads."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from plainserve.api import kinds, labels
@@ -20,7 +21,7 @@ T = TypeVar("T", bound=Object)
 _AWAIT_REPORT_SECONDS = 0.25
 
 
-def _serving_key(child: Object) -> Key:
+def serving_key(child: Object) -> Key:
     """By its owner if it has one, since a label is easily changed."""
     owner = child.controller
     if owner is not None and owner.kind == kinds.MODEL_SERVING.name:
@@ -38,7 +39,7 @@ class Caches:
                 kind,
                 namespace=namespace,
                 labels=labels.SERVING_NAME,
-                parent_of=_serving_key,
+                parent_of=serving_key,
             )
 
         self.definition = CrdWatcher(client, kinds.MODEL_SERVING)
@@ -55,7 +56,9 @@ class Caches:
         # not cause a second request.
         self._deletions_sent: dict[str, bool] = {}
         for store in self._children.values():
-            store.on_change(self._forget_deletion)
+            store.on_change(self._on_removal)
+        self.on_pod_deleted: Callable[[Pod], None] = lambda _: None
+        """Called when a terminating pod has gone, and not when a pod only loses its label."""
 
     def all(self) -> list[Cache]:
         return [
@@ -84,9 +87,11 @@ class Caches:
     def deletion_sent(self, obj: Object, *, force: bool = False) -> bool:
         return obj.uid in self._deletions_sent and self._deletions_sent[obj.uid] >= force
 
-    def _forget_deletion(self, old: Object | None, new: Object | None) -> None:
+    def _on_removal(self, old: Object | None, new: Object | None) -> None:
         if old is not None and new is None:
             self._deletions_sent.pop(old.uid, None)
+            if isinstance(old, Pod) and old.terminating:
+                self.on_pod_deleted(old)
 
     def children_of(self, key: Key) -> Cached:
         return {kind: store.children(key) for kind, store in self._children.items()}
@@ -96,7 +101,9 @@ class Caches:
         """The cluster's Volcano can schedule the roles of a group apart."""
         return self.pod_groups.definition.has_field("spec", "subGroupPolicy")
 
-    def notify(self, controller: Controller) -> None:
+    def notify(self, controller: Controller, *, of_all_children: bool) -> None:
+        """Has a model reconciled when it, its CRD or a pod changes, or else any of its children."""
+
         def enqueue_all() -> None:
             for serving in self.servings.store.all():
                 controller.add(serving.key)
@@ -104,11 +111,12 @@ class Caches:
         def on_pod(old: Pod | None, new: Pod | None) -> None:
             pause = _AWAIT_REPORT_SECONDS if new and not (new.ready or new.terminating) else 0
             for pod in filter(None, (old, new)):
-                controller.add(_serving_key(pod), pause)
+                controller.add(serving_key(pod), pause)
 
         self.servings.store.on_key_change(lambda serving: serving.key, controller.add)
-        self.pods.store.on_change(on_pod)
-        for informer in (self.services, self.revisions, self.pod_groups):
-            informer.store.on_key_change(_serving_key, controller.add)
-        self.pod_groups.on_definition_change(enqueue_all)
         self.definition.on_change(enqueue_all)
+        self.pods.store.on_change(on_pod)
+        if of_all_children:
+            for informer in (self.services, self.revisions, self.pod_groups):
+                informer.store.on_key_change(serving_key, controller.add)
+            self.pod_groups.on_definition_change(enqueue_all)

@@ -14,10 +14,10 @@ from plainserve.kube.errors import ApiError, KubeError
 from plainserve.kube.offload import Compute
 from plainserve_serving.controller.batches import WRITES_PER_TURN, RequestShares, in_batches
 from plainserve_serving.controller.caches import Caches
-from plainserve_serving.controller.state import ServingState
+from plainserve_serving.controller.workload_state import WorkloadState
 from plainserve_serving.failures import rejections
 from plainserve_serving.failures.rejections import Rejection
-from plainserve_serving.failures.unfinished import Write, stuck_failure
+from plainserve_serving.failures.write_failures import Write, stuck_failure
 from plainserve_serving.manifests import children
 from plainserve_serving.manifests.children import PodToCreate
 from plainserve_serving.manifests.quota_use import may_fit, use_of
@@ -33,7 +33,7 @@ class Creator:
     """One round of creations for one plan."""
 
     def __init__(
-        self, client: Client, caches: Caches, owner: Object, state: ServingState, plan: Plan
+        self, client: Client, caches: Caches, owner: Object, state: WorkloadState, plan: Plan
     ) -> None:
         self.wrote = False
         self.found = False
@@ -83,7 +83,7 @@ class Creator:
                 )
 
     def _pod_manifest(self, order: PodToCreate, *, gang: bool) -> Json:
-        spec, inherited = self._plan.context.spec, self._state.tracker.failures.get(order.slot)
+        spec, inherited = self._plan.context.spec, self._state.failures.get(order.slot)
         manifest = children.pod(self._owner, spec, order, gang=gang, inherited=inherited)
         return with_commit(manifest, self._state.commits.get(order.revision))
 
@@ -167,7 +167,7 @@ class Creator:
             raise
         self._state.repeats.record(write, utc_now())
         if not self._caches.remember_write(kind, created):
-            self._state.hidden.add(kind, created)
+            self._state.unlabelled.add(kind, created)
         self.wrote = True
         return True
 
@@ -176,7 +176,7 @@ class Creator:
         if state.children.includes(kind.name, holder):
             if not self._caches.deletion_sent(holder):
                 self.found = True
-                state.hidden.add(kind, holder)
+                state.unlabelled.add(kind, holder)
                 if kind is kinds.POD:
                     state.planner.forget(int(creation.scope[0]))
             return False

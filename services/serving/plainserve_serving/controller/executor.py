@@ -6,13 +6,16 @@ from functools import partial
 from plainserve.api import kinds
 from plainserve.api.kinds import ControllerRevision
 from plainserve.api.meta import Object, utc_now
+from plainserve.api.pod import Pod
 from plainserve.kube import revisions
 from plainserve.kube.backoff import WriteBackoff
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError
 from plainserve_serving.controller.batches import WRITES_PER_TURN, in_batches
 from plainserve_serving.controller.caches import Caches
-from plainserve_serving.failures.unfinished import Write, fields_of
+from plainserve_serving.controller.dry_run import DryRunResult
+from plainserve_serving.controller.workload_state import WorkloadState
+from plainserve_serving.failures.write_failures import Write, fields_of, write_failure
 from plainserve_serving.planner.dependents import Change, Removal
 from plainserve_serving.planner.plan import Deletion
 
@@ -83,3 +86,29 @@ class Executor:
     async def _delete(self, kind: kinds.Kind[Object], obj: Object, *, force: bool) -> None:
         await self._client.delete(kind, obj, force=force)
         self._caches.note_deletion(kind, obj, force=force)
+
+
+async def delete_first_pods(
+    client: Client, caches: Caches, state: WorkloadState, units: Iterable[list[Pod]]
+) -> bool:
+    """Deletes one pod of each unit that an update takes. False if one has changed or is refused.
+
+    The unit is down from then on, so its other pods can go whenever their turn comes.
+    """
+
+    async def delete_unchanged(pod: Pod) -> bool:
+        try:
+            deleted = await client.delete_unchanged(kinds.POD, pod)
+        except ApiError as error:
+            if not state.backoff.is_rejection(error, utc_now()):
+                raise
+            failure = write_failure(Write("deleted", "Pod", pod.name), error.message, utc_now())
+            state.hold_back(DryRunResult(rejection=failure))
+            return False
+        if deleted:
+            caches.note_deletion(kinds.POD, pod, force=False)
+        return deleted
+
+    # Where an unready pod made the unit free to take, it is that pod that must not change.
+    firsts = [min(unit, key=lambda pod: pod.ready) for unit in units]
+    return all(await in_batches(delete_unchanged, firsts))

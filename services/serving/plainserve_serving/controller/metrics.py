@@ -86,7 +86,7 @@ def register(servings: Store[ModelServing]) -> None:
     )
     StateGauge(
         "plainserve_serving_blocked",
-        "1 while the ModelServing shows this failure.",
+        "1 while the ModelServing shows this failure or wait.",
         ["namespace", "name", "reason"],
         blocked,
     )

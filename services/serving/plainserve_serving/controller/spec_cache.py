@@ -11,7 +11,7 @@ from plainserve.kube.backoff import Backoff
 from plainserve.validation import scheduling
 from plainserve.validation.violation import InvalidSpecError, Violation
 from plainserve_serving.controller.dry_run import DryRunResult
-from plainserve_serving.planner.children import Children
+from plainserve_serving.planner.children import ChildIndex
 from plainserve_serving.spec import Spec
 from plainserve_serving.spec.acceptance import accept_spec
 from plainserve_serving.spec.last_restart import with_last_restart
@@ -41,7 +41,7 @@ class SpecCache:
     def has_read(self, serving: ModelServing) -> bool:
         return self._version == _version_of(serving)
 
-    def read(self, serving: ModelServing, children: Children, *, has_volcano: bool) -> None:
+    def read(self, serving: ModelServing, children: ChildIndex, *, has_volcano: bool) -> None:
         self._version = _version_of(serving)
         self._refused, self._refusals, self.retry_at = None, 0, None
         try:
@@ -74,7 +74,7 @@ class SpecCache:
         self.spec, self.violations, self.dry_run = spec, [], dry_run
         self.untried = self._refused = self.retry_at = None
 
-    def last_valid(self, serving: ModelServing, children: Children) -> Spec | None:
+    def last_valid(self, serving: ModelServing, children: ChildIndex) -> Spec | None:
         if self.spec is None:
             revisions = children.of_kind(kinds.CONTROLLER_REVISION)
             self.spec = last_valid_spec(serving, revisions, children.pods(), self._max_pods)

@@ -20,7 +20,10 @@ from plainserve_serving.controller.caches import Caches
 from plainserve_serving.grpc.booster_client import SummarySender
 from plainserve_serving.status.changes import is_significant_change
 
-WAITING = Gauge("plainserve_status_writes_waiting", "Updates of counts that wait for a pause.")
+WAITING = Gauge(
+    "plainserve_status_writes_waiting",
+    "Status updates that only change counts, and wait for a quiet moment.",
+)
 
 # A pause may be a hiccup in a storm, so deferred writes go out a few at a time.
 _DEFERRED_WRITERS = 4

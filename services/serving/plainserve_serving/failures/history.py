@@ -1,6 +1,5 @@
 """Counts each failure of a ModelServing once when it ends, however often we are told of it."""
 
-from copy import copy
 from datetime import datetime
 from typing import NamedTuple
 
@@ -34,11 +33,6 @@ class FailureHistory:
         self._counted: dict[Slot, _Counted] = {}
         self._crashes: dict[Slot, Failure] = {}
         """The last one that was counted, which a Ready pod keeps showing through later failures."""
-
-    def fork(self) -> "FailureHistory":
-        fork = copy(self)
-        fork._counted, fork._crashes = dict(self._counted), dict(self._crashes)
-        return fork
 
     def end(self, slot: Slot, failure: Failure, version: int | None, now: datetime) -> None:
         """`version` is that of the pod's state which has ended it, or None if the pod is gone."""

@@ -14,6 +14,7 @@ from plainserve.api.pod import Pod
 from plainserve.failure import Failure
 from plainserve.failure.ending import is_disproved, is_over
 from plainserve.failure.lifetime import merge_failure
+from plainserve_serving.planner.children import Groups
 from plainserve_serving.planner.layout import Layout
 
 
@@ -22,6 +23,10 @@ class Report(NamedTuple):
 
     failure: Failure
     cleared: bool = False
+
+
+def in_groups(failures: Mapping[Slot, Failure], groups: Groups) -> dict[Slot, Failure]:
+    return {slot: f for slot, f in failures.items() if groups is None or slot.group in groups}
 
 
 def drop_absent(

@@ -12,7 +12,7 @@ from plainserve.failure.lifetime import is_same_fault
 from plainserve_serving.failures import slots
 from plainserve_serving.failures.history import FailureHistory
 from plainserve_serving.planner.children import Groups
-from plainserve_serving.planner.plan import Plan
+from plainserve_serving.planner.layout import Layout
 
 
 class FailureTracker:
@@ -23,11 +23,6 @@ class FailureTracker:
         """Replaced at each change, so a plan can keep the one that it was made from."""
         self.snapshots_seen = 0
         self._history = history
-
-    def fork(self, history: FailureHistory) -> "FailureTracker":
-        fork = FailureTracker(self.failures, history)
-        fork.snapshots_seen = self.snapshots_seen
-        return fork
 
     def take_snapshot(
         self, number: int, failing: Container[str], pods: Mapping[Slot, Pod], now: datetime
@@ -63,15 +58,25 @@ class FailureTracker:
                 ready_at = pod.changed_at("Ready") if pod and pod.ready else None
                 self._history.heal(slot, crash, ready_at or crash.first_seen_time)
 
-    def in_groups(self, groups: Groups) -> dict[Slot, Failure]:
-        failures = self.failures
-        return {slot: failures[slot] for slot in failures if groups is None or slot.group in groups}
+    def record_before_deletion(self, pod_uids: Container[str], now: datetime) -> None:
+        """Puts these pods' failures in the history. They stand until the plan that ends them."""
+        for slot, failure in sorted(self.failures.items()):
+            if failure.pod_uid in pod_uids:
+                self._history.end(slot, failure, failure.version, now)
 
-    def expire(self, decided: Plan, *, streaming: bool) -> None:
-        """Drops what the pods of the planned groups show to be over."""
-        planned = self.in_groups(decided.groups)
-        standing = slots.expire(planned, decided.layout, decided.pods, streaming=streaming)
-        self._end(planned.keys() - standing.keys(), decided.pods, decided.context.now)
+    def expire(
+        self,
+        groups: Groups,
+        layout: Layout,
+        pods: Mapping[Slot, Pod],
+        now: datetime,
+        *,
+        streaming: bool,
+    ) -> None:
+        """Drops what the pods of these groups show to be over."""
+        own = slots.in_groups(self.failures, groups)
+        standing = slots.expire(own, layout, pods, streaming=streaming)
+        self._end(own.keys() - standing.keys(), pods, now)
 
     def _end(self, over: set[Slot], pods: Mapping[Slot, Pod], now: datetime) -> None:
         for slot in sorted(over):

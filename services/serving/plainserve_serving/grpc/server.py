@@ -42,6 +42,9 @@ class Serving(serving_pb2_grpc.ServingServiceServicer):
         self._servings = servings
         self._sources: list[_Source] = [servings, *foreign]
 
+    def add_to(self, server: grpc.aio.Server) -> None:
+        serving_pb2_grpc.add_ServingServiceServicer_to_server(self, server)
+
     async def GetServingStatus(
         self, request: pb.GetServingStatusRequest, context: queries.Context
     ) -> pb.GetServingStatusResponse:

@@ -22,7 +22,7 @@ Cached = Mapping[str, Collection[Object]]
 _ORDINAL = re.compile(r"-([0-9]{1,10})(?:-|$)")
 
 
-class Children:
+class ChildIndex:
     """It finds what has changed by comparing the cache with its last look, not from events."""
 
     def __init__(self, owner: Object) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from plainserve.api import kinds, labels
 from plainserve.api.meta import Json, Object
 from plainserve.api.pod import Pod
-from plainserve_serving.planner.children import Children
+from plainserve_serving.planner.children import ChildIndex
 from plainserve_serving.planner.dependents import Change, DependentsPlan, Removal
 from plainserve_serving.planner.layout import Group
 from plainserve_serving.planner.plan import Plan
@@ -22,7 +22,7 @@ _GONE = "PinnedCommitGone"
 
 
 def pin_commits(
-    plan: Plan, stored: Mapping[str, Object], children: Children, dependents: DependentsPlan
+    plan: Plan, stored: Mapping[str, Object], children: ChildIndex, dependents: DependentsPlan
 ) -> dict[str, str]:
     """Gives each revision's commit, and adds the writes that keep to it.
 
@@ -106,7 +106,7 @@ def _strays(plan: Plan, recorded: Mapping[str, str]) -> list[Pod]:
     return [pod for pod in strays if has_spare or not pod.ready]
 
 
-def _asking_for_what_is_gone(plan: Plan, children: Children) -> Iterator[Pod]:
+def _asking_for_what_is_gone(plan: Plan, children: ChildIndex) -> Iterator[Pod]:
     """In any group, since the plan may cover only the one that has lost the commit's last copy."""
     failures = {slot: f for slot, f in plan.context.failures.items() if f.cause == _GONE}
     for slot, pod in children.pods({slot.group for slot in failures}).items():

@@ -99,6 +99,16 @@ class PlanInput:
             self.role_in(group.revision, role) != spec.revision.roles[role] for role in absent
         )
 
+    def has_old_pods_to_delete(self, group: Group) -> bool:
+        return any(
+            not self.spec.is_current(
+                slot.role, pod.metadata.labels.get(labels.ROLE_TEMPLATE_HASH, "")
+            )
+            for slot, pod in group.condemned.items()
+            # An update is over once all that is left of it is a stuck pod that nothing waits for.
+            if not (group.retired and (at := pod.stuck_at) and at <= self.now)
+        )
+
     def is_abandoned(self, role: str, replica: Replica) -> bool:
         current = self.role_in(self.current_revision, role)
         return not self.spec.is_current(role, replica.role_hash) and (

@@ -10,7 +10,7 @@ from plainserve_serving.spec.revisions import RoleTemplate
 
 
 @dataclass(slots=True)
-class Premises:
+class Preconditions:
     """What a plan takes to be so. The API server must confirm it before the plan is acted on."""
 
     absent: list[Slot] = field(default_factory=list)
@@ -28,9 +28,9 @@ class Premises:
 
 @dataclass(slots=True)
 class Findings:
-    """One plan's premises, its recreations, and when it wants to look at a group again."""
+    """One plan's preconditions, its recreations, and when it wants to look at a group again."""
 
-    premises: Premises = field(default_factory=Premises)
+    preconditions: Preconditions = field(default_factory=Preconditions)
     recreations: int = 0
     requeue_at: dict[int, datetime] = field(default_factory=dict)
 

@@ -9,9 +9,9 @@ from datetime import datetime
 
 from plainserve.api.names import Slot
 from plainserve.failure import Failure
-from plainserve_serving.planner.children import Children, Groups
+from plainserve_serving.planner.children import ChildIndex, Groups
 from plainserve_serving.planner.context import PlanInput
-from plainserve_serving.planner.layout import Layout
+from plainserve_serving.planner.layout import Group, Layout
 from plainserve_serving.planner.plan import Plan, plan, plan_groups
 
 
@@ -20,10 +20,13 @@ class IncrementalPlanner:
 
     def __init__(self) -> None:
         self.layout = Layout()
+        """Replaced at each change, since the status loop reads the one that it was handed."""
         self.has_planned = False
         self._unsettled: set[int] | None = None
         """The groups to plan, or None for all."""
-        self._surroundings: object = None
+        self._updating = True
+        """Some group is outdated or leaving, or still has pods of an old revision to delete."""
+        self._plan_inputs: object = None
         self._failures: Mapping[Slot, Failure] = {}
         self._requeue_at: dict[int, datetime] = {}
 
@@ -39,26 +42,24 @@ class IncrementalPlanner:
     def start_from(self, layout: Layout) -> None:
         self.layout = layout
 
-    def fork(self) -> "IncrementalPlanner":
-        """One that plans the whole model from the same layout."""
-        fork = IncrementalPlanner()
-        fork.layout, fork.has_planned = Layout(dict(self.layout.groups)), self.has_planned
-        return fork
-
-    def note_changes(self, groups: Groups, surroundings: object) -> None:
-        """`surroundings` is whatever else the plan depends on. It is compared with the last."""
-        if groups is None or surroundings != self._surroundings:
-            self._unsettled, self._surroundings = None, surroundings
+    def note_changes(self, groups: Groups, plan_inputs: object) -> None:
+        """`plan_inputs` is whatever else the plan depends on. It is compared with the last."""
+        if groups is None or plan_inputs != self._plan_inputs:
+            self._unsettled, self._plan_inputs = None, plan_inputs
         self._unsettle(groups or ())
 
-    def plan(self, children: Children, context: PlanInput, *, steady: bool) -> Plan:
-        """Unless the model is `steady`, groups depend on each other, and all are planned."""
+    def plan(self, children: ChildIndex, context: PlanInput, *, unhindered: bool) -> Plan:
+        """While a model scales, updates or is hindered, its groups depend on each other.
+
+        All of them are planned then.
+        """
         old, new = self._failures, context.failures
         if old is not new:
             self._unsettle(slot.group for slot, _ in old.items() ^ new.items())
             self._failures = new
         self._unsettle(group for group, at in self._requeue_at.items() if at <= context.now)
         groups, known = self._unsettled, self.layout.groups
+        steady = unhindered and not self._updating and len(known) == context.spec.groups.count
         if steady and groups is not None and groups <= known.keys():
             part = Layout({ordinal: known[ordinal] for ordinal in groups})
             if decided := plan_groups(part, children.pods(groups), context):
@@ -68,17 +69,21 @@ class IncrementalPlanner:
 
     def commit(self, decided: Plan) -> None:
         self.has_planned = True
+        # Part of a model is planned only while no other group is updating.
+        self._updating = any(
+            _is_updating(g, decided.context) for g in decided.layout.groups.values()
+        )
         if decided.groups is None:
             self.layout, self._requeue_at = decided.layout, {}
         else:
-            self.layout.groups.update(decided.layout.groups)
+            self.layout = Layout(self.layout.groups | decided.layout.groups)
             for group in decided.groups:
                 self._requeue_at.pop(group, None)
         self._requeue_at.update(decided.group_requeue_at)
 
     def forget(self, group: int) -> None:
         """The group was planned without a pod that exists, so it is read from its pods anew."""
-        self.layout.groups.pop(group, None)
+        self.layout = Layout({n: g for n, g in self.layout.groups.items() if n != group})
         self.unsettle_all()
 
     def unsettle_all(self) -> None:
@@ -91,3 +96,7 @@ class IncrementalPlanner:
     def _unsettle(self, groups: Iterable[int]) -> None:
         if self._unsettled is not None:
             self._unsettled.update(groups)
+
+
+def _is_updating(group: Group, context: PlanInput) -> bool:
+    return group.retired or context.is_outdated(group) or context.has_old_pods_to_delete(group)

@@ -11,7 +11,7 @@ from plainserve.api.pod import Pod, has_lost_node
 from plainserve_serving.manifests.children import PodToCreate
 from plainserve_serving.planner import quota, recovery, scaling
 from plainserve_serving.planner.context import PlanInput
-from plainserve_serving.planner.findings import Findings, Premises
+from plainserve_serving.planner.findings import Findings, Preconditions
 from plainserve_serving.planner.layout import Group, Layout, observe
 
 
@@ -36,7 +36,7 @@ class Plan:
     create: list[PodToCreate]
     delete: list[Deletion]
     recreations: int
-    premises: Premises
+    preconditions: Preconditions
     stuck: dict[Slot, Pod]
     """The pods whose deletion does not finish."""
     group_requeue_at: Mapping[int, datetime]
@@ -66,7 +66,7 @@ class Plan:
 
 def plan(previous: Layout, pods: Mapping[Slot, Pod], context: PlanInput) -> Plan:
     layout = observe_pods(previous, pods, context)
-    findings = Findings(Premises(absent=list(_vanished(layout, pods))))
+    findings = Findings(Preconditions(absent=list(_vanished(layout, pods))))
     _drop_departed(layout)
     context = replace(context, current_revision=context.settle_current_revision(layout))
     moved = scaling.scale_groups(layout, context, findings)
@@ -84,7 +84,7 @@ def plan_groups(previous: Layout, pods: Mapping[Slot, Pod], context: PlanInput) 
     layout = observe_pods(previous, pods, context)
     if any(map(context.is_outdated, layout.groups.values())):
         return None
-    findings = Findings(Premises(absent=list(_vanished(layout, pods))))
+    findings = Findings(Preconditions(absent=list(_vanished(layout, pods))))
     return _plan_each_group(previous, pods, layout, context, previous.groups.keys(), findings)
 
 
@@ -138,7 +138,7 @@ def _plan_each_group(
         create=create,
         delete=delete,
         recreations=findings.recreations,
-        premises=findings.premises,
+        preconditions=findings.preconditions,
         stuck=stuck,
         group_requeue_at=findings.requeue_at,
         # No pod event will tell of the room that a departed group has left.

@@ -142,8 +142,8 @@ def _rebuild(
             return
         for (role, _), replica in affected.items():
             template = context.template(role, replica)
-            findings.premises.replace_from(replica.revision, filter(None, [template]))
-    findings.premises.failing += [group.replicas[key].pods[position] for position in culprits]
+            findings.preconditions.replace_from(replica.revision, filter(None, [template]))
+    findings.preconditions.failing += [group.replicas[key].pods[position] for position in culprits]
     findings.recreations += 1
     whole = _takes_group(group, key, context)
     not_before = _end_of_back_off(affected.values()) if failed else None
@@ -164,7 +164,7 @@ def _leave_unknown_revision(
         return
     if not context.may_update:
         return
-    findings.premises.replace_from(spec.revision.name, spec.templates_in_use())
+    findings.preconditions.replace_from(spec.revision.name, spec.templates_in_use())
     if spec.by_role:
         scaling.update_replica(group, key, context)
     else:

@@ -60,8 +60,10 @@ def scale_groups(layout: Layout, context: PlanInput, findings: Findings) -> bool
 def _note_update(taken: Iterable[Replica], context: PlanInput, findings: Findings) -> None:
     pods = [pod for replica in taken for pod in replica.pods.values()]
     if pods and context.may_update:
-        findings.premises.within_budget.append(pods)
-        findings.premises.replace_from(context.spec.revision.name, context.spec.templates_in_use())
+        findings.preconditions.within_budget.append(pods)
+        findings.preconditions.replace_from(
+            context.spec.revision.name, context.spec.templates_in_use()
+        )
 
 
 def _follow_spec_unless_outdated(group: Group, context: PlanInput) -> bool:

@@ -2,8 +2,7 @@
 
 from msgspec.structs import replace
 
-from plainserve.api.reasons import FAILURES
-from plainserve.api.status import AVAILABLE, Copies, ModelStatus, ServingStatus
+from plainserve.api.status import Copies, ModelStatus, ServingStatus
 
 
 def is_significant_change(stored: ServingStatus, wanted: ServingStatus) -> bool:
@@ -20,19 +19,8 @@ def is_significant_change(stored: ServingStatus, wanted: ServingStatus) -> bool:
         was_up = any(component.latest_ready_revision for component in status.components.values())
         copies = model.copies or Copies()
         lost = was_up and copies.failed_copies == copies.total_copies
-        # Serving acts on these only once they are stored.
+        # The workload loop acts on these only once they are stored.
         states = model.states, model.rollback, status.last_good_revision
         return status.observed_generation, conditions, states, lost, same_place and parts
 
     return headline(stored) != headline(wanted)
-
-
-def changes_health(stored: ServingStatus, wanted: ServingStatus) -> bool:
-    """A failure has come, gone or changed, or the model has begun or ceased to serve."""
-
-    def health(status: ServingStatus) -> object:
-        available, model = status.condition(AVAILABLE), status.model_status or ModelStatus()
-        reason = available.reason if available and available.reason in FAILURES else ""
-        return reason, status.failure and status.failure.cause, model.available
-
-    return health(stored) != health(wanted)

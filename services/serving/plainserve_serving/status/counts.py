@@ -5,7 +5,6 @@ from collections.abc import Hashable, Iterator
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from plainserve.api import labels
 from plainserve.api.decoding import shared
 from plainserve_serving.planner import rolling
 from plainserve_serving.planner.context import PlanInput
@@ -71,12 +70,7 @@ class ReplicaCounts:
 
 def _facts(group: Group, unit: RolloutUnit | None, context: PlanInput) -> Iterator[GroupCount]:
     spec = context.spec
-    sheds_old_pods = any(
-        not spec.is_current(slot.role, pod.metadata.labels.get(labels.ROLE_TEMPLATE_HASH, ""))
-        for slot, pod in group.condemned.items()
-        # An update is over once all that is left of it is a stuck pod that nothing waits for.
-        if not (group.retired and (at := pod.stuck_at) and at <= context.now)
-    )
+    sheds_old_pods = context.has_old_pods_to_delete(group)
     outdated = unit is not None and unit.outdated
     has_stale_roles = (
         outdated

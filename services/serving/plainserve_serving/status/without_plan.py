@@ -5,7 +5,7 @@ from datetime import datetime
 
 import msgspec
 
-from plainserve.api import labels
+from plainserve.api import kinds, labels
 from plainserve.api.kinds import ModelServing
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
@@ -18,16 +18,17 @@ from plainserve.api.status import (
     States,
     Transition,
 )
-from plainserve.failure import Failure
 from plainserve.failure.message import being_deleted
 from plainserve.failure.status import dated, info_of, invalid_spec
 from plainserve.validation.violation import Violation
+from plainserve_serving.failures.write_failures import stuck_failure
+from plainserve_serving.planner.children import ChildIndex
 from plainserve_serving.planner.layout import Group, Layout, observe
-from plainserve_serving.spec.revisions import Revision
+from plainserve_serving.spec.revisions import Revision, read_revision
 from plainserve_serving.status.conditions import conditions_of, scale_selector
 
 
-def summarise_invalid(
+def invalid_status(
     serving: ModelServing, pods: Mapping[Slot, Pod], violations: Sequence[Violation], now: datetime
 ) -> ServingStatus:
     """With no spec to compare them with, pods can only be ready or not."""
@@ -58,15 +59,18 @@ def summarise_invalid(
     )
 
 
-def summarise_deleting(
-    serving: ModelServing,
-    pods: Mapping[Slot, Pod],
-    revisions: Mapping[str, Revision],
-    stuck: Failure | None,
-    now: datetime,
-) -> ServingStatus:
-    """While its pods are deleted first, or a finalizer holds it and they still run."""
-    info, progress = info_of(stuck) if stuck else None, being_deleted(serving.held_by)
+def deleting_status(
+    serving: ModelServing, children: ChildIndex, now: datetime
+) -> ServingStatus | None:
+    """While its pods are deleted first, or a finalizer holds it and they still run. Else None."""
+    pods = children.pods()
+    if not (serving.held_by or (pods and "foregroundDeletion" in serving.metadata.finalizers)):
+        return None
+    stored = map(read_revision, children.of_kind(kinds.CONTROLLER_REVISION).values())
+    revisions = {revision.name: revision for revision in stored if revision}
+    stuck = [pod for _, pod in sorted(pods.items()) if pod.stuck_at and pod.stuck_at <= now]
+    info = info_of(stuck_failure(stuck[0])) if stuck else None
+    progress = being_deleted(serving.held_by)
     layout = observe(Layout(), pods, lambda _, p: (p.metadata.labels.get(labels.REVISION, ""), ""))
     roles = serving.decode_spec().get("template", {}).get("roles", ())
     wanted = {role.get("name") for role in roles if role.get("replicas", 1)}

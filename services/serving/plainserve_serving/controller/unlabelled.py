@@ -9,7 +9,7 @@ from plainserve.api.meta import Key, Object
 from plainserve.api.pod import Pod
 from plainserve.kube.client import Client
 from plainserve.kube.informer import list_all
-from plainserve_serving.planner.children import Cached, Children
+from plainserve_serving.planner.children import Cached, ChildIndex
 
 
 class UnlabelledPods:
@@ -36,7 +36,7 @@ class UnlabelledPods:
         return [pod for pod in self._found[namespace] if pod.is_controlled_by(serving.uid)]
 
 
-class HiddenChildren:
+class UnlabelledChildren:
     """They are read anew for each reconcile, until the label has been put back."""
 
     def __init__(self) -> None:
@@ -53,7 +53,7 @@ class HiddenChildren:
         self._uids[kind, obj.name] = obj.uid
 
     async def search(
-        self, unlabelled: UnlabelledPods, serving: ModelServing, children: Children
+        self, unlabelled: UnlabelledPods, serving: ModelServing, children: ChildIndex
     ) -> bool:
         """Once, if the stored status counts more than there is. True if it has found a pod.
 
@@ -71,8 +71,8 @@ class HiddenChildren:
         self._has_searched = True
         return bool(found)
 
-    async def beside(self, cached: Cached, client: Client, key: Key) -> Cached:
-        """The cached objects together with the hidden ones."""
+    async def merge_with_cache(self, cached: Cached, client: Client, key: Key) -> Cached:
+        """The cached objects together with the unlabelled ones."""
         merged = dict(cached)
         for (kind, name), uid in list(self._uids.items()):
             live = await client.get(kind, key[0], name)

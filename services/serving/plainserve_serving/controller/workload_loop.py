@@ -1,7 +1,10 @@
-"""Reconciles one ModelServing. `Reconciler.reconcile` has the steps in order."""
+"""The loop that changes each ModelServing's pods and other children.
+
+It writes no status. It hands each result to the status loop, and deletes nothing until that has
+stored it. So a failure is stored before its pod goes, and a restart finds what had been begun.
+"""
 
 import logging
-from datetime import datetime
 from functools import partial
 from typing import TypeVar
 
@@ -18,42 +21,39 @@ from plainserve_serving.controller.batches import RequestShares
 from plainserve_serving.controller.budgets import BudgetKeeper
 from plainserve_serving.controller.caches import Caches
 from plainserve_serving.controller.creator import Creator
-from plainserve_serving.controller.deletion import follow_deletion
+from plainserve_serving.controller.deletion import release_old_revisions
 from plainserve_serving.controller.dry_run import DryRunResult, try_pods, untried
-from plainserve_serving.controller.executor import Executor
-from plainserve_serving.controller.hidden import UnlabelledPods
-from plainserve_serving.controller.meanwhile import Meanwhile
-from plainserve_serving.controller.premises import PremiseCheck
-from plainserve_serving.controller.state import ServingState
-from plainserve_serving.controller.status_writer import StatusWriter
-from plainserve_serving.grpc.extractor_client import Subscription
+from plainserve_serving.controller.executor import Executor, delete_first_pods
+from plainserve_serving.controller.preconditions import ready_pods_are_ready, verify_preconditions
+from plainserve_serving.controller.status_loop import StatusLoop, seconds_until
+from plainserve_serving.controller.unlabelled import UnlabelledPods
+from plainserve_serving.controller.workload_state import WorkloadState
 from plainserve_serving.manifests.children import is_kthenas
-from plainserve_serving.planner.children import Children
+from plainserve_serving.planner.children import ChildIndex
 from plainserve_serving.planner.dependents import ObservedDependents
 from plainserve_serving.planner.plan import Plan
 from plainserve_serving.planner.role_events import role_events
-from plainserve_serving.rollback.guard import remembered
 from plainserve_serving.spec import Spec
-from plainserve_serving.status.without_plan import summarise_invalid
+from plainserve_serving.updates.rollback import stored_decisions
 
 T = TypeVar("T", bound=Object)
 
 RECREATIONS = Counter("plainserve_serving_recreations", "Times that recovery rebuilt pods.")
 
 _REPLAN_SECONDS = 0.25
+_DELETED_POLL_SECONDS = 5
 
 log = logging.getLogger(__name__)
 
 
-class Reconciler:
-    """Brings each ModelServing's pods and status in line with its spec."""
+class WorkloadLoop:
+    """Brings each ModelServing's children in line with its spec. One for each term as leader."""
 
     def __init__(
         self,
         client: Client,
         caches: Caches,
-        subscription: Subscription,
-        writer: StatusWriter,
+        status: StatusLoop,
         events: EventRecorder,
         take_over: TakeOver,
         budgets: BudgetKeeper,
@@ -61,73 +61,56 @@ class Reconciler:
     ) -> None:
         self._client = client
         self._caches = caches
-        self._subscription = subscription
-        self._writer = writer
+        self._status = status
         self._events = events
         self._take_over = take_over
         self._budgets = budgets
         self._max_pods = max_pods
         self._shares, self._offload = RequestShares(), Offload()
         self._unlabelled = UnlabelledPods(client)
-        self._states: dict[Key, ServingState] = {}
-
-    def keys_with_failures(self) -> list[Key]:
-        return [key for key, state in self._states.items() if state.tracker.failures]
+        self._states: dict[Key, WorkloadState] = {}
 
     async def reconcile(self, key: Key) -> float | None:
         """Returns the seconds until it wants to run again, if it does."""
-        client, caches = self._client, self._caches
+        client, caches, status = self._client, self._caches, self._status
         # 1. Observe.
         serving = caches.servings.store.get(key)
         if serving is None or serving.terminating:
-            self._take_over.leaves_alone(key, foreign=False)
-            self._forget(key)
-            return await follow_deletion(client, caches, self._writer, serving) if serving else None
+            return await self._follow_deletion(key, serving)
         if (state := await self._observe(serving)) is None:
             return None
-        if await state.hidden.search(self._unlabelled, serving, state.children):
+        if await state.unlabelled.search(self._unlabelled, serving, state.children):
             return 0
+        await self._dry_run(serving, state)
         compute = self._compute_for(serving, state)
-        meanwhile = Meanwhile(caches, self._subscription, self._writer, compute, serving, state)
-        await meanwhile.during(self._dry_run(serving, state))
+        failures = status.follow(serving, compute)
         if (spec := state.specs.last_valid(serving, state.children)) is None:
-            pods, violations = state.children.pods(), state.specs.violations
-            await self._writer.write(
-                serving, summarise_invalid(serving, pods, violations, utc_now())
-            )
-            return _seconds_until(state.specs.retry_at)
+            status.publish(key, state.result(serving, None), creations_tried=True)
+            return seconds_until(state.specs.retry_at)
 
-        # 2. Plan.
-        decided = await compute(partial(state.plan, serving, spec, utc_now()))
+        # 2. Plan, and make the plan ours if the API server bears it out.
+        decided = await compute(partial(state.plan, serving, spec, failures, utc_now()))
         existing = self._existing(state, decided)
-        premises = PremiseCheck(client, caches, serving, state, decided)
-        if not await meanwhile.during(premises.passes(existing)):
-            return _REPLAN_SECONDS
-        # An update's first deletions are conditional, so they come before the plan is made ours.
-        if doomed := state.with_doomed_failures(serving, decided):
-            serving = await self._writer.write(serving, doomed)
-        if not await meanwhile.during(premises.spend_budget()):
+        if not await self._begin(serving, state, decided, existing):
             return _REPLAN_SECONDS
         self._announce(serving, state, decided)
-        state.commit(decided, streaming=self._subscription.streaming)
+        state.commit(decided)
+        status.publish(key, state.result(serving, decided), creations_tried=False)
         dependents = await compute(partial(state.dependents, serving, spec, decided, existing))
 
         # 3. Create.
         creator = Creator(client, caches, serving, state, decided)
-        await meanwhile.during(creator.run(dependents, self._shares, compute))
-        if creator.found or meanwhile.wrote:
+        await creator.run(dependents, self._shares, compute)
+        if creator.found:
             return _REPLAN_SECONDS
+        status.publish(key, state.result(serving, decided), creations_tried=True)
 
-        # 4. Write the status, so that a failure is stored before its pod is deleted.
-        starting = self._subscription.starting(key)
-        wanted = await compute(partial(state.status, serving, decided, starting))
-        written = await self._writer.write(serving, wanted, may_wait=not decided.delete)
-
-        # 5. Delete and repair.
+        # 4. Delete, once the status is stored, and repair.
+        if (decided.delete or dependents.remove) and not await status.flush(key):
+            return None
         executor = Executor(client, caches, state.repeats)
         unfinished = await executor.delete(decided.delete, dependents.remove)
         unfinished |= await executor.change(dependents.change)
-        unfinished |= remembered(written.status) != remembered(serving.status)
         self._budgets.follow(serving, state.planner.layout, decided.context)
 
         if creator.error is not None:
@@ -136,58 +119,85 @@ class Reconciler:
             state.planner.settle()
         if unfinished or creator.wrote:
             return 0
-        return _seconds_until(state.requeue_at(decided, utc_now()))
+        return seconds_until(state.requeue_at(decided, utc_now()))
 
-    async def _observe(self, serving: ModelServing) -> ServingState | None:
+    async def _observe(self, serving: ModelServing) -> WorkloadState | None:
         """Brings the state up to date. None if the model is Kthena's."""
-        key, subscription = serving.key, self._subscription
+        key = serving.key
         state, cached = self._states.get(key), self._caches.children_of(key)
         state = state if state and state.uid == serving.uid else None
-        if state and state.hidden:
-            cached = await state.hidden.beside(cached, self._client, key)
-        children = state.children if state else Children(serving)
+        if state and state.unlabelled:
+            cached = await state.unlabelled.merge_with_cache(cached, self._client, key)
+        children = state.children if state else ChildIndex(serving)
         changed = children.refresh(cached)
         pods = children.pods(changed).values()
         if self._take_over.leaves_alone(key, foreign=any(map(is_kthenas, pods))):
             self._forget(key)
+            self._status.forget(key)
             return None
-        state = self._states[key] = state or ServingState(serving, children, self._max_pods)
+        state = self._states[key] = state or WorkloadState(serving, children, self._max_pods)
         if not state.specs.has_read(serving):
             read = partial(state.read_spec, serving, has_volcano=self._caches.pod_groups.served)
             await self._compute_for(serving, state)(read)
         # All that a plan depends on, besides its groups' own objects and failures.
-        surroundings = (
+        plan_inputs = (
             serving.metadata.generation,
             serving.metadata.annotations,
             serving.metadata.labels,
-            remembered(serving.status),
-            subscription.streaming,
+            stored_decisions(serving.status),
             self._caches.pod_groups.served,
             self._caches.has_sub_groups,
         )
-        state.planner.note_changes(changed, surroundings)
-        self._take_reports(serving, state)
+        state.planner.note_changes(changed, plan_inputs)
         return state
 
-    def _compute_for(self, serving: ModelServing, state: ServingState) -> Compute:
-        return self._offload.for_object(serving.namespace, large=state.is_large(serving))
+    async def _begin(
+        self,
+        serving: ModelServing,
+        state: WorkloadState,
+        decided: Plan,
+        existing: ObservedDependents,
+    ) -> bool:
+        """Verifies a plan, and makes an update's first deletions. False if the plan is void.
 
-    def _take_reports(self, serving: ModelServing, state: ServingState) -> None:
-        stream, tracker, now = self._subscription, state.tracker, utc_now()
-        if tracker.snapshots_seen != stream.snapshots:
-            tracker.take_snapshot(stream.snapshots, stream.snapshot, state.children.pods(), now)
-        tracker.take_reports(serving, stream.take(serving.key), now)
-        if healed := stream.take_healed(serving.key):
-            tracker.take_healed(serving, healed, state.children.pods())
+        Those deletions fail if their pod has changed, so they come before the plan is committed.
+        """
+        client, status, key = self._client, self._status, serving.key
+        # After a restart, the status is made from the pods that were found until a plan holds.
+        if not state.planner.has_planned and (serving.status.conditions or decided.delete):
+            status.publish(key, state.result(serving, decided), creations_tried=False)
+        if unmet := await verify_preconditions(
+            client, serving, decided, state.children, existing, state.backoff
+        ):
+            for pod in unmet.unlabelled:
+                state.unlabelled.add(kinds.POD, pod)
+            if unmet.refused:
+                state.hold_back(unmet.refused)
+            return False
+        units = decided.preconditions.within_budget
+        return not units or (
+            await status.flush(key, doomed={pod.uid for unit in units for pod in unit})
+            and await ready_pods_are_ready(client, serving, decided, state.unlabelled)
+            and await delete_first_pods(client, self._caches, state, units)
+        )
+
+    async def _follow_deletion(self, key: Key, serving: ModelServing | None) -> float | None:
+        """The garbage collector does nearly all that is left to do."""
+        self._take_over.leaves_alone(key, foreign=False)
+        self._forget(key)
+        if serving is None or "orphan" not in serving.metadata.finalizers:
+            return None
+        await release_old_revisions(self._client, self._caches, serving)
+        return _DELETED_POLL_SECONDS
 
     def _forget(self, key: Key) -> None:
         self._states.pop(key, None)
-        self._subscription.take(key)
-        self._subscription.take_healed(key)
-        self._writer.forget(key)
         self._budgets.forget(key)
 
-    async def _dry_run(self, serving: ModelServing, state: ServingState) -> None:
+    def _compute_for(self, serving: ModelServing, state: WorkloadState) -> Compute:
+        return self._offload.for_object(serving.namespace, large=state.is_large(serving))
+
+    async def _dry_run(self, serving: ModelServing, state: WorkloadState) -> None:
         """Asks the API server about a new spec's templates, and again while it refuses them."""
 
         async def result_for(spec: Spec) -> DryRunResult:
@@ -201,7 +211,7 @@ class Reconciler:
         elif specs.spec and specs.dry_run.rejection and state.backoff.is_due(utc_now()):
             specs.dry_run = await result_for(specs.spec)
 
-    def _announce(self, serving: ModelServing, state: ServingState, decided: Plan) -> None:
+    def _announce(self, serving: ModelServing, state: WorkloadState, decided: Plan) -> None:
         # The first plan after a restart finds what an earlier run has told of already.
         if state.planner.has_planned or not serving.status.conditions:
             for reason, text in role_events(serving.name, decided.previous, decided.layout):
@@ -210,7 +220,7 @@ class Reconciler:
             RECREATIONS.inc(decided.recreations)
             log.info("recreating pods", extra={"object": "/".join(serving.key)})
 
-    def _existing(self, state: ServingState, decided: Plan) -> ObservedDependents:
+    def _existing(self, state: WorkloadState, decided: Plan) -> ObservedDependents:
         def staying(kind: kinds.Kind[T]) -> dict[str, T]:
             owned = state.children.of_kind(kind, decided.groups)
             return {name: obj for name, obj in owned.items() if not self._caches.deletion_sent(obj)}
@@ -221,7 +231,3 @@ class Reconciler:
             staying(kinds.POD_GROUP) if self._caches.pod_groups.served else None,
             self._caches.has_sub_groups,
         )
-
-
-def _seconds_until(time: datetime | None) -> float | None:
-    return None if time is None else max((time - utc_now()).total_seconds(), 0)

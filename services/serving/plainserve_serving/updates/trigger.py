@@ -11,7 +11,7 @@ from plainserve.api.reasons import DISRUPTIONS, Reason, is_wait
 from plainserve.api.status import FailureInfo
 from plainserve.failure import Failure, retries
 from plainserve.failure.ranking import find_culprits
-from plainserve_serving.planner.plan import Plan
+from plainserve_serving.spec import Spec
 from plainserve_serving.spec.revisions import Revision
 
 _AT_ONCE = EPOCH
@@ -29,25 +29,33 @@ class Trigger(NamedTuple):
 
 
 def first_trigger(
-    plan: Plan,
+    spec: Spec,
     good: Revision,
+    pods: Mapping[Slot, Pod],
+    failures: Mapping[Slot, Failure],
     rejections: Mapping[Slot, Failure],
     shown: FailureInfo | None,
-    patience: timedelta,
 ) -> Trigger | None:
-    """`shown` is the failure in the stored status."""
+    """`good` is the revision to return to, and `shown` the failure in the stored status."""
+    if (patience := spec.rollback_after) is None:
+        return None
     triggers = [
-        *_of_pods(plan, good, patience),
-        *_of_rejections(plan, rejections, shown, patience),
+        *_of_pods(spec, good, pods, failures, patience),
+        *_of_rejections(spec.revision.name, rejections, shown, patience),
     ]
     return min(triggers, key=lambda trigger: (trigger.at, trigger.failure.pod), default=None)
 
 
-def _of_pods(plan: Plan, good: Revision, patience: timedelta) -> Iterator[Trigger]:
-    spec = plan.context.spec
-    planned = {slot: f for slot, f in plan.context.failures.items() if slot in plan.pods}
-    for slot, failure in find_culprits(planned, plan.pods):
-        pod, role = plan.pods[slot], spec.revision.roles.get(slot.role)
+def _of_pods(
+    spec: Spec,
+    good: Revision,
+    pods: Mapping[Slot, Pod],
+    failures: Mapping[Slot, Failure],
+    patience: timedelta,
+) -> Iterator[Trigger]:
+    with_pod = {slot: failure for slot, failure in failures.items() if slot in pods}
+    for slot, failure in find_culprits(with_pod, pods):
+        pod, role = pods[slot], spec.revision.roles.get(slot.role)
         # An update of single roles has no part in the failure of a role that it leaves alone.
         untouched = spec.by_role and role == good.roles.get(slot.role)
         if failure.revision != spec.revision.name or untouched or pod.ready:
@@ -75,10 +83,9 @@ def _due(failure: Failure, pod: Pod, patience: timedelta) -> datetime | None:
 
 
 def _of_rejections(
-    plan: Plan, rejections: Mapping[Slot, Failure], shown: FailureInfo | None, patience: timedelta
+    newest: str, rejections: Mapping[Slot, Failure], shown: FailureInfo | None, patience: timedelta
 ) -> Iterator[Trigger]:
     """Pods that passed their dry run may still be refused, as by a quota that is full by now."""
-    newest = plan.context.spec.revision.name
     # Each try is rejected anew, and only the status knows since when.
     if shown and shown.time and shown.reason == Reason.CREATION_FAILED:
         since = shown.time + patience

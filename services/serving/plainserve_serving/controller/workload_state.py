@@ -1,0 +1,186 @@
+"""What the workload loop remembers of one ModelServing. A restart rebuilds all of it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from plainserve.api import kinds
+from plainserve.api.kinds import ControllerRevision, ModelServing
+from plainserve.api.meta import utc_now
+from plainserve.api.names import Slot
+from plainserve.api.status import Rollback
+from plainserve.failure import Failure
+from plainserve.kube.backoff import WriteBackoff
+from plainserve_serving.controller.backoff import CreateBackoff
+from plainserve_serving.controller.dry_run import DryRunResult
+from plainserve_serving.controller.spec_cache import SpecCache
+from plainserve_serving.controller.unlabelled import UnlabelledChildren
+from plainserve_serving.failures import restore, slots
+from plainserve_serving.failures.write_failures import Write
+from plainserve_serving.planner.children import ChildIndex
+from plainserve_serving.planner.commits import pin_commits
+from plainserve_serving.planner.context import PlanInput
+from plainserve_serving.planner.dependents import (
+    DependentsPlan,
+    ObservedDependents,
+    plan_dependents,
+)
+from plainserve_serving.planner.incremental import IncrementalPlanner
+from plainserve_serving.planner.layout import Layout, observe
+from plainserve_serving.planner.plan import Plan
+from plainserve_serving.planner.restart import resume
+from plainserve_serving.planner.scaling import group_weight
+from plainserve_serving.spec import Spec
+from plainserve_serving.spec.revisions import Revision, read_revision
+from plainserve_serving.status.state import WorkloadResult
+from plainserve_serving.updates.rollback import target_of
+
+_POLL_UNLABELLED = timedelta(seconds=2)
+# Up to these sizes, a plan takes a few milliseconds.
+_SMALL_OBJECTS = 100
+_SMALL_SPEC_BYTES = 2**16
+
+
+class RevisionHistory:
+    """The revisions that pods still run, and the one that the present update began from."""
+
+    def __init__(self, current: str) -> None:
+        self.by_name: Mapping[str, Revision] = {}
+        self.current = current
+        self.stored: Mapping[str, ControllerRevision] = {}
+        """Those that have a ControllerRevision."""
+
+    def observe(self, children: ChildIndex) -> None:
+        objects = children.of_kind(kinds.CONTROLLER_REVISION)
+        by_name = {name.rpartition("-")[2]: stored for name, stored in objects.items()}
+        new = (read_revision(by_name[name]) for name in by_name.keys() - self.by_name.keys())
+        self.by_name = {**self.by_name, **{r.name: r for r in filter(None, new)}}
+        self.stored = by_name
+
+    def commit(self, decided: Plan) -> None:
+        if decided.groups is None:
+            used = filter(None, map(decided.context.revision, decided.revisions_in_use()))
+            self.by_name = {revision.name: revision for revision in used}
+            self.current = decided.context.current_revision
+
+
+class WorkloadState:
+    """The steps of the workload loop that do no I/O: `plan`, `commit` and `dependents`."""
+
+    def __init__(self, serving: ModelServing, children: ChildIndex, max_pods: int) -> None:
+        self.uid = serving.uid
+        self.children = children
+        self.unlabelled = UnlabelledChildren()
+        self.specs = SpecCache(max_pods)
+        self.backoff = CreateBackoff()
+        self.repeats: WriteBackoff[Write] = WriteBackoff()
+        self.planner = IncrementalPlanner()
+        self.commits: Mapping[str, str] = {}
+        """By revision, the commit of the model that its new pods are to fetch."""
+        self.failures: Mapping[Slot, Failure] = {}
+        """Those of the planned groups that outlast the plan, and that new pods inherit."""
+        self._revisions = RevisionHistory(serving.status.current_revision)
+        self._rollback: Rollback | None = None
+
+    def is_large(self, serving: ModelServing) -> bool:
+        spec = self.specs.untried or self.specs.spec
+        wanted = spec.groups.count * group_weight(spec) if spec else 0
+        objects = max(wanted, self.children.count, len(self.planner.layout.groups))
+        return objects > _SMALL_OBJECTS or len(serving.raw_spec) > _SMALL_SPEC_BYTES
+
+    def read_spec(self, serving: ModelServing, *, has_volcano: bool = False) -> None:
+        """For a new generation."""
+        self.specs.read(serving, self.children, has_volcano=has_volcano)
+        self.backoff.reset()
+        self.repeats = WriteBackoff()
+
+    def hold_back(self, dry_run: DryRunResult) -> None:
+        """No running pod makes way for these, until the back-off has them tried again."""
+        rejected = {*self.specs.dry_run.rejected, *dry_run.rejected}
+        self.specs.dry_run = DryRunResult([], dry_run.rejection, rejected)
+        self.backoff.postpone(utc_now())
+
+    def plan(
+        self, serving: ModelServing, spec: Spec, failures: Mapping[Slot, Failure], now: datetime
+    ) -> Plan:
+        revisions, dry_run = self._revisions, self.specs.dry_run
+        self.repeats.forget_settled(now)
+        if self.planner.plans_whole:
+            revisions.observe(self.children)
+        target = target_of(spec, serving.status, revisions.by_name, revisions.stored)
+        spec, self._rollback = target.spec, target.rollback
+        accepted = not (self.specs.violations or dry_run.rejection)
+        context = PlanInput(
+            spec,
+            revisions.by_name,
+            # After a rollback it is the failed revision's groups that are abandoned.
+            spec.revision.name if target.rollback else revisions.current,
+            failures,
+            now,
+            # No pod is made from a revision before that is stored.
+            may_update=accepted and spec.revision.name in revisions.stored,
+            rejected=dry_run.rejected,
+            exhausted=self.backoff.exhausted,
+            blocked={slot.group for slot in self.backoff.rejections if self.backoff.is_held(slot)},
+            kept=target.kept,
+        )
+        if not self.planner.has_planned:
+            pods = self.children.pods()
+            known = restore.restore_layout(serving, pods, revisions.by_name)
+            self.planner.start_from(resume(serving, known, pods, context))
+        unhindered = accepted and self.backoff.retry_at is None and not self.backoff.rejections
+        return self.planner.plan(self.children, context, unhindered=unhindered)
+
+    def commit(self, decided: Plan) -> None:
+        """Makes a plan's decisions ours. They hold from here on, even if a write fails."""
+        self.planner.commit(decided)
+        self._revisions.commit(decided)
+        planned = slots.in_groups(decided.context.failures, decided.groups)
+        self.failures = slots.expire(planned, decided.layout, decided.pods, streaming=True)
+
+    def dependents(
+        self, serving: ModelServing, spec: Spec, decided: Plan, existing: ObservedDependents
+    ) -> DependentsPlan:
+        """After a plan has been committed."""
+        dependents = plan_dependents(
+            serving,
+            decided,
+            existing,
+            self.failures,
+            spec_is_valid=not self.specs.violations,
+            own_revision=spec.revision.name,
+            refused=self.backoff.rejections,
+        )
+        self.commits = pin_commits(decided, self._revisions.stored, self.children, dependents)
+        return dependents
+
+    def result(self, serving: ModelServing, decided: Plan | None) -> WorkloadResult:
+        """What has been committed, for the status loop. Without a valid spec there is no plan."""
+        generation, violations = serving.metadata.generation, self.specs.violations
+        if decided is None:
+            layout = observe(Layout(), self.children.pods(), lambda *_: ("", ""))
+            return WorkloadResult(generation, violations, layout, None)
+        revisions = self._revisions
+        current = revisions.current or decided.context.current_revision
+        return WorkloadResult(
+            generation,
+            violations,
+            self.planner.layout,
+            replace(decided.context, revisions=revisions.by_name, current_revision=current),
+            self._rollback,
+            self.specs.dry_run.rejection,
+            self.backoff.rejections,
+            self.repeats.persistent_errors(),
+        )
+
+    def requeue_at(self, decided: Plan, now: datetime) -> datetime | None:
+        times = (
+            decided.requeue_at,
+            self.planner.requeue_at,
+            self.specs.retry_at,
+            self.backoff.retry_at,
+            self.backoff.look_at,
+            self.repeats.next_look(now),
+            now + _POLL_UNLABELLED if self.unlabelled else None,
+        )
+        return min(filter(None, times), default=None)

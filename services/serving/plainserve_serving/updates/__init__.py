@@ -1,0 +1,1 @@
+"""What guards an update, beyond the planner's rolling rules."""
