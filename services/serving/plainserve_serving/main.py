@@ -3,7 +3,7 @@
 import argparse
 import asyncio
 
-from plainserve.adapters.kinds import FOREIGN_KINDS
+from plainserve.adapters import FOREIGN_KINDS
 from plainserve.api import kinds
 from plainserve.kube.client import Client
 from plainserve.kube.controller import Controller
@@ -45,7 +45,7 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
         summaries = SummarySender(peer(options.booster_address))
         writer = StatusWriter(client, caches, summaries, events, bursts, status_queue.add)
         status = StatusLoop(caches, subscription, writer, status_queue.add, workload_queue.add)
-        budgets = BudgetKeeper(client, caches, namespace, events, options.budget_owner)
+        budgets = BudgetKeeper(client, caches, namespace, events, bursts, options.budget_owner)
         workload = WorkloadLoop(
             client, caches, status, events, take_over, budgets, options.max_pods
         )

@@ -1,7 +1,8 @@
 """Keeps each ModelServing's PodDisruptionBudget.
 
 It has a queue and a watch of its own, so that a model runs as ever where budgets cannot be written
-or even listed, as under the first release's RBAC.
+or even listed, as under an earlier version's RBAC. A write that protects nothing
+waits for a pause, or a storm of crashes would cost one write for each pod.
 """
 
 import asyncio
@@ -12,10 +13,12 @@ import msgspec
 
 from plainserve.api import kinds, labels
 from plainserve.api.meta import Json, Key, Object, ObjectWithSpec, OwnerReference, utc_now
+from plainserve.api.pod import Pod
 from plainserve.kube.backoff import WriteBackoff
 from plainserve.kube.client import Client
-from plainserve.kube.controller import Controller
+from plainserve.kube.controller import QUEUE_DEPTH, Controller
 from plainserve.kube.informer import Informer
+from plainserve.kube.pacing import BurstDetector, PacedQueue, Urgency
 from plainserve.service.events import EventRecorder
 from plainserve_serving.controller.budget_owner import BudgetOwner
 from plainserve_serving.controller.caches import Caches
@@ -45,6 +48,8 @@ class _Model:
     stored_as: object = None
     """What the API server and its webhooks made of that write."""
     repeats: WriteBackoff[None] = field(default_factory=WriteBackoff)
+    has_waited: bool = False
+    """The pause has come for which its next write was put off."""
 
 
 def _users_namespace(stored: Object) -> Key | None:
@@ -73,7 +78,8 @@ class BudgetKeeper:
         caches: Caches,
         namespace: str,
         events: EventRecorder,
-        owner: str = "",
+        bursts: BurstDetector,
+        owner: str,
     ) -> None:
         self._client, self._caches, self._events = client, caches, events
         self._owner = BudgetOwner(client, owner)
@@ -81,6 +87,10 @@ class BudgetKeeper:
         self._informer.store.on_change(self._on_budget)
         self._controller = Controller("budgets")
         self._models: dict[Key, _Model] = {}
+        self._deferred: PacedQueue[Key] = PacedQueue(bursts)
+        QUEUE_DEPTH.labels("deferred-budgets").set_function(
+            lambda: self._deferred.count(Urgency.SOON)
+        )
 
     def follow(self, serving: Object, layout: Layout, context: PlanInput) -> None:
         """Takes note of a model's latest plan."""
@@ -97,6 +107,7 @@ class BudgetKeeper:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._informer.run())
+            tasks.create_task(self._deferred.run(self._on_pause))
             await self._informer.synced.wait()
             ours = filter(self._owner.owns, self._informer.store.all())
             keys = {
@@ -104,6 +115,11 @@ class BudgetKeeper:
                 *((stored.namespace, budget.model_of(stored)) for stored in ours),
             }
             await self._controller.run(self._reconcile, keys)
+
+    async def _on_pause(self, key: Key) -> None:
+        if model := self._models.get(key):
+            model.has_waited = True
+            self._controller.add(key)
 
     def _on_budget(self, old: ObjectWithSpec | None, new: ObjectWithSpec | None) -> None:
         if old and new and _fingerprint(old) == _fingerprint(new):
@@ -135,7 +151,11 @@ class BudgetKeeper:
         # A budget may be missing because its owner was deleted, and perhaps created again.
         if wanted and (role := await self._owner.reference(look_again=stored is None)):
             wanted = wanted | {"metadata": wanted["metadata"] | {"ownerReferences": [role]}}
+        has_waited, model.has_waited = model.has_waited, False
         if _is_right(model, wanted, stored):
+            return None
+        if wanted and not has_waited and _can_wait(wanted, stored, pods):
+            self._deferred.add(key, Urgency.SOON)
             return None
         now = utc_now()
         if wanted != model.wanted:
@@ -181,6 +201,21 @@ def _plan(
     # No selector matches no pod, and an empty one matches all.
     selectors = [s for user in users if (s := user.decode_spec().get("selector")) is not None]
     return budget.wanted_budget(model.serving, layout, context, model.written_off, selectors)
+
+
+def _can_wait(wanted: Json, stored: ObjectWithSpec | None, pods: Iterable[Pod]) -> bool:
+    """Until it is written, no eviction is allowed that the wanted budget would refuse."""
+    if stored is None:
+        return not any(pod.ready for pod in pods)
+    had, record = stored.decode_spec(), wanted["metadata"]["annotations"][labels.WRITTEN_OFF]
+    least = had.get("minAvailable")
+    return (
+        write_offs.entries(record) > write_offs.entries(_record(stored) or "")
+        and isinstance(least, int)
+        and least >= wanted["spec"]["minAvailable"]
+        and had == wanted["spec"] | {"minAvailable": least}
+        and _has_its_owner(wanted, stored)
+    )
 
 
 def _has_news(wanted: Json, stored: Object | None) -> bool:

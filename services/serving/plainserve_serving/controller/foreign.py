@@ -9,7 +9,8 @@ import itertools
 import logging
 from http import HTTPStatus
 
-from plainserve.adapters.model import ForeignModel
+from plainserve.adapters.foreign import ForeignModel
+
 from plainserve.api.kinds import Kind
 from plainserve.kube.backoff import Backoff
 from plainserve.kube.client import Client

@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
 import grpc
+from plainserve.adapters.foreign import ForeignModel
 
-from plainserve.adapters.model import ForeignModel
 from plainserve.api.kinds import ModelServing
 from plainserve.api.status import AVAILABLE
 from plainserve.kube.informer import Informer

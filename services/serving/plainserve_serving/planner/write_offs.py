@@ -34,13 +34,18 @@ class WriteOffs:
         return ",".join(map(_name, sorted(self.slots)))
 
 
+def entries(record: str) -> set[str]:
+    """The names of the replicas in what `encode` gave."""
+    return set(filter(None, record.split(",")))
+
+
 def restore(record: str | None, layout: Layout) -> WriteOffs:
     """After a restart, any other replica that is down may have been evicted meanwhile."""
     if record is None:
         return WriteOffs()
-    names, entries = set(record.split(",")), [entry for entry, _ in layout.replicas()]
-    slots = frozenset(entry for entry in entries if _name(entry) in names)
-    return WriteOffs(slots, {entry: frozenset() for entry in entries if entry not in slots})
+    names, known = entries(record), [entry for entry, _ in layout.replicas()]
+    slots = frozenset(entry for entry in known if _name(entry) in names)
+    return WriteOffs(slots, {entry: frozenset() for entry in known if entry not in slots})
 
 
 def follow(before: WriteOffs, layout: Layout, context: PlanInput) -> WriteOffs:
