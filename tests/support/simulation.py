@@ -1,4 +1,4 @@
-"""A ModelServing made of plain values: the real planner and cache, with no server or clock."""
+"""A ModelServing made of plain values: the workload loop's own steps, with no server or clock."""
 
 import itertools
 from collections import deque
@@ -7,19 +7,59 @@ from datetime import timedelta
 import msgspec
 from msgspec.structs import replace
 
-from plainserve.api import names
+from plainserve.api import kinds, names
+from plainserve.api.kinds import ControllerRevision, ModelServing
 from plainserve.api.meta import Object, ObjectMeta
+from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
+from plainserve.api.status import ServingStatus
+from plainserve.failure import Failure
 from plainserve.kube.store import Store
+from plainserve_serving.controller.dry_run import DryRunResult
+from plainserve_serving.controller.workload_state import WorkloadState
 from plainserve_serving.manifests import children
-from plainserve_serving.planner.context import PlanInput
-from plainserve_serving.planner.dependents import ObservedDependents, plan_dependents
-from plainserve_serving.planner.layout import Layout
-from plainserve_serving.planner.plan import plan
-from plainserve_serving.spec import read_spec
+from plainserve_serving.planner.child_index import ChildIndex
+from plainserve_serving.planner.dependents import DependentsPlan, ObservedDependents
+from plainserve_serving.spec import DEFAULT_MAX_PODS
+from plainserve_serving.spec.revisions import read_revision
 from tests.support import pods as build
 
 OWNER = Object(ObjectMeta("m", "ns", "owner"))
+
+
+class Workload:
+    """One run of the workload loop for one model, whose preconditions always hold."""
+
+    def __init__(self, manifest, now, revisions=None, current_revision=""):
+        self.stored = ModelServing(
+            OWNER.metadata, status=ServingStatus(current_revision=current_revision)
+        )
+        self.state = WorkloadState(self.stored, ChildIndex(OWNER), DEFAULT_MAX_PODS)
+        self.revisions = dict(revisions or {})
+        """The stored ControllerRevisions, by name."""
+        self.edit(manifest, now)
+
+    def edit(self, manifest, now):
+        """The spec passes its dry run, and its revision is stored at once."""
+        metadata = replace(OWNER.metadata, generation=self.stored.metadata.generation + 1)
+        self.stored = ModelServing(metadata, msgspec.Raw(msgspec.json.encode(manifest["spec"])))
+        specs = self.state.specs
+        self.state.read_spec(self.stored, has_volcano=True)
+        assert specs.untried, specs.violations
+        specs.judge(specs.untried, DryRunResult(), now)
+        revision = children.controller_revision(OWNER, specs.spec.revision, {})
+        stored = msgspec.json.decode(msgspec.json.encode(revision), type=ControllerRevision)
+        self.revisions[stored.name] = stored
+
+    def plan(self, pods, failures, now):
+        state = self.state
+        changed = state.children.refresh(
+            {"Pod": pods, "ControllerRevision": self.revisions.values()}
+        )
+        state.planner.note_changes(changed, self.stored.metadata.generation)
+        decided = state.plan(self.stored, state.specs.spec, failures, now)
+        state.commit(decided)
+        return decided
 
 
 class World:
@@ -28,23 +68,43 @@ class World:
         self.pods = {}
         """The truth, by slot. The planner sees it only through the store."""
         self.events = deque()
-        self.revisions, self.current_revision = {}, ""
         self.failures, self.may_update = {}, True
         self.exhausted, self.blocked = {}, ()
         self._versions = itertools.count(1)
-        self.edit(manifest)
+        self._manifest, self._workload = manifest, Workload(manifest, self.now)
+        self.current_revision = ""
+        """As in the stored status."""
         self.restart()
 
     @property
     def now(self):
         return build.at(self.seconds)
 
+    @property
+    def spec(self):
+        return self._workload.state.specs.spec
+
+    @property
+    def layout(self):
+        return self._workload.state.planner.layout
+
+    @property
+    def revisions(self):
+        return {r.name: r for r in map(read_revision, self._workload.revisions.values())}
+
     def edit(self, manifest):
-        self.spec = read_spec(OWNER.name, manifest["spec"])
-        self.revisions[self.spec.revision.name] = self.spec.revision
+        self._manifest = manifest
+        self._workload.edit(manifest, self.now)
+
+    def lose_revisions(self):
+        """They are deleted while serving is down, which would otherwise remember them."""
+        self.restart()
+        self._workload.revisions.clear()
 
     def restart(self):
-        self.layout, self.store = Layout(), Store()
+        stored = self._workload.revisions
+        self._workload = Workload(self._manifest, self.now, stored, self.current_revision)
+        self.store, self._dependents = Store(), DependentsPlan(gang=False)
         self.events.clear()
         self.store.observe_list(self.pods.values(), next(self._versions))
 
@@ -57,30 +117,27 @@ class World:
         return {names.slot_of(OWNER.name, pod.name): pod for pod in self.store.all()}
 
     def plan(self):
-        context = PlanInput(
-            self.spec,
-            self.revisions,
-            self.current_revision,
-            self.failures,
-            self.now,
-            self.may_update,
-            exhausted=self.exhausted,
-            blocked=self.blocked,
+        workload, state = self._workload, self._workload.state
+        refusal = None if self.may_update else Failure("PodCreationFailed", "", "")
+        taken = Failure("PodCreationFailed", "", "", cause="NameTaken")
+        state.specs.dry_run = DryRunResult(rejection=refusal)
+        state.backoff.record(
+            {Slot(group, "", 0, 0): taken for group in self.blocked}, self.exhausted
         )
-        decided = plan(self.layout, self.seen(), context)
-        self.layout, self.current_revision = decided.layout, decided.context.current_revision
-        self.revisions = {
-            name: r for name, r in self.revisions.items() if name in decided.revisions_in_use()
-        }
+        decided = workload.plan(self.store.all(), dict(self.failures), self.now)
+        self.current_revision = decided.context.current_revision
+        existing = ObservedDependents(dict(workload.revisions), {}, None)
+        self._dependents = state.dependents(workload.stored, self.spec, decided, existing)
         return decided
 
     def execute(self, decided, writes=None):
-        """Carries out the plan, or only its first writes, as when the server fails."""
-        dependents = plan_dependents(OWNER, decided, ObservedDependents({}, {}, None), {})
+        """Carries out the last plan, or only its first writes, as when the server fails."""
+        revisions, dependents = self._workload.revisions, self._dependents
         actions = [
             *((self._create, order) for order in decided.create),
             *((self._delete, d) for d in decided.delete),
-            *((self._annotate, change) for change in dependents.change),
+            *((self._annotate, change) for change in dependents.change if change.kind is kinds.POD),
+            *((revisions.pop, obj.name) for _, obj in dependents.remove),
         ]
         for act, subject in actions[:writes]:
             act(subject)

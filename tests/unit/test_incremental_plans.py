@@ -2,57 +2,35 @@
 
 import random
 
-import msgspec
 import pytest
 from msgspec.structs import replace
 
-from plainserve.api.kinds import ControllerRevision, ModelServing
 from plainserve.failure import Failure
-from plainserve_serving.controller.dry_run import DryRunResult
-from plainserve_serving.controller.workload_state import WorkloadState
 from plainserve_serving.failures.slots import Report
-from plainserve_serving.manifests import children
-from plainserve_serving.planner.children import ChildIndex
-from plainserve_serving.status.progress import Starting
+from plainserve_serving.planner.child_index import ChildIndex
+from plainserve_serving.status.progress import ProgressReports
 from plainserve_serving.status.state import StatusState
 from tests.support import pods as build
 from tests.support.manifests import role, rolling, serving
-from tests.support.simulation import OWNER, World
+from tests.support.simulation import OWNER, Workload, World
 
 
-class Serving:
-    """Both loops' real state for one model. Unless it `settles`, each time it plans and counts the
-    whole model."""
+class Serving(Workload):
+    """Both loops for one model. Unless it `settles`, each time it plans and counts the whole."""
 
     def __init__(self, world, manifest, *, settles=True):
-        self.world, self.settles, self.stored = world, settles, ModelServing(OWNER.metadata)
-        self.state = WorkloadState(self.stored, ChildIndex(OWNER), 20_000)
+        super().__init__(manifest, world.now)
+        self.world, self.settles = world, settles
         self.status_state = StatusState(self.stored, ())
-        self.revisions = {}
-        self.edit(manifest)
-
-    def edit(self, manifest):
-        metadata = replace(OWNER.metadata, generation=self.stored.metadata.generation + 1)
-        self.stored = ModelServing(metadata, msgspec.Raw(msgspec.json.encode(manifest["spec"])))
-        self.state.read_spec(self.stored)
-        self.state.specs.judge(self.state.specs.untried, DryRunResult(), self.world.now)
-        revision = children.controller_revision(OWNER, self.state.specs.spec.revision, {})
-        stored = msgspec.json.decode(msgspec.json.encode(revision), type=ControllerRevision)
-        self.revisions[stored.name] = stored
 
     def reconcile(self, reports=()):
         state, tracker = self.state, self.status_state.tracker
         tracker.take_reports(self.stored, reports, self.world.now)
-        changed = state.children.refresh(
-            {"Pod": self.world.store.all(), "ControllerRevision": self.revisions.values()}
-        )
-        state.planner.note_changes(changed, self.stored.metadata.generation)
-        decided = state.plan(self.stored, state.specs.spec, tracker.failures, self.world.now)
-        state.commit(decided)
+        decided = self.plan(self.world.store.all(), tracker.failures, self.world.now)
         self.result = state.result(self.stored, decided)
         self.requeue_at = state.requeue_at(decided, self.world.now)
         if self.settles and decided.is_empty:
-            state.planner.settle()
+            state.planner.mark_clean()
         self.update_status()
         return decided
 
@@ -61,7 +39,7 @@ class Serving:
         state = self.status_state
         state.observe(self.world.store.all())
         state.tracker.take_reports(self.stored, reports, self.world.now)
-        self.status = state.status(self.stored, self.result, Starting({}, 0), self.world.now)
+        self.status = state.status(self.stored, self.result, ProgressReports({}, 0), self.world.now)
         return self.status
 
 
@@ -132,8 +110,9 @@ def test_partial_plans_give_the_same_actions_times_and_status(policy):
         for _ in range(120):
             if chance.random() < 0.02:
                 manifest = random_manifest(chance, policy)
-                for holder in (world, ours, whole):
-                    holder.edit(manifest)
+                world.edit(manifest)
+                for holder in (ours, whole):
+                    holder.edit(manifest, world.now)
             decided, wanted = ours.reconcile(reports), whole.reconcile(reports)
             assert wanted.groups is None
             assert ours.state.planner.layout == whole.state.planner.layout
@@ -252,8 +231,8 @@ def test_a_pod_that_leaves_the_cache_counts_as_gone_only_if_it_was_deleted(delet
 
 
 def test_the_status_keeps_its_generation_until_an_edit_has_been_planned():
-    _, ours = running(2)
-    ours.edit(serving("m", replicas=3))
+    world, ours = running(2)
+    ours.edit(serving("m", replicas=3), world.now)
     assert ours.update_status().observed_generation == 1
     ours.reconcile()
     assert ours.status.observed_generation == 2

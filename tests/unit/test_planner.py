@@ -235,7 +235,7 @@ def test_a_revision_that_the_server_refuses_takes_no_pod_and_recovery_goes_on():
 
 def test_a_group_whose_revision_is_gone_is_rebuilt_whole_on_the_new_one():
     world = steady(role(workers=1), rolloutStrategy=rolling(partition=1), recoveryPolicy="None")
-    world.revisions.clear()
+    world.lose_revisions()
     world.edit(
         serving(
             "m",

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from plainserve.api.status import Component, Copies, ModelStatus, ServingStatus
+from plainserve_serving.controller.status_writer import is_significant_change
 from plainserve_serving.spec.revisions import revision_of
-from plainserve_serving.status.changes import is_significant_change
 
 
 @pytest.mark.parametrize(

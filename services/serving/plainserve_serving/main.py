@@ -15,14 +15,14 @@ from plainserve.service.streams import Peer
 from plainserve_serving.controller import metrics
 from plainserve_serving.controller.budgets import BudgetKeeper
 from plainserve_serving.controller.caches import Caches
-from plainserve_serving.controller.foreign import ForeignModels
-from plainserve_serving.controller.lost_pods import LostPods
+from plainserve_serving.controller.deleted_models import LostPods
 from plainserve_serving.controller.status_loop import StatusLoop
 from plainserve_serving.controller.status_writer import StatusWriter
 from plainserve_serving.controller.workload_loop import WorkloadLoop
 from plainserve_serving.grpc import server
 from plainserve_serving.grpc.booster_client import SummarySender
 from plainserve_serving.grpc.extractor_client import Subscription
+from plainserve_serving.grpc.server import ForeignModels
 from plainserve_serving.spec import DEFAULT_MAX_PODS
 
 

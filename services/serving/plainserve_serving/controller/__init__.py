@@ -1,1 +1,1 @@
-"""Watches the cluster and writes to it. The decisions are made in the pure packages."""
+"""The workload loop and the status loop, and their I/O. The pure packages make the decisions."""

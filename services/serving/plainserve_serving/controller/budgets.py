@@ -6,21 +6,23 @@ waits for a pause, or a storm of crashes would cost one write for each pod.
 """
 
 import asyncio
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import msgspec
 
 from plainserve.api import kinds, labels
+from plainserve.api.kinds import Kind
 from plainserve.api.meta import Json, Key, Object, ObjectWithSpec, OwnerReference, utc_now
 from plainserve.api.pod import Pod
 from plainserve.kube.backoff import WriteBackoff
-from plainserve.kube.client import Client
+from plainserve.kube.client import Client, decode
 from plainserve.kube.controller import QUEUE_DEPTH, Controller
+from plainserve.kube.errors import ApiError
 from plainserve.kube.informer import Informer
 from plainserve.kube.pacing import BurstDetector, PacedQueue, Urgency
 from plainserve.service.events import EventRecorder
-from plainserve_serving.controller.budget_owner import BudgetOwner
 from plainserve_serving.controller.caches import Caches
 from plainserve_serving.planner import budget, write_offs
 from plainserve_serving.planner.context import PlanInput
@@ -35,6 +37,9 @@ _BLOCKED = (
     "Evictions are refused until one of those serves. To allow them, set "
     "disruptionBudget.maxUnavailable to 100%."
 )
+_ROLE = Kind("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles", Object)
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -47,26 +52,9 @@ class _Model:
     """As of the last write."""
     stored_as: object = None
     """What the API server and its webhooks made of that write."""
-    repeats: WriteBackoff[None] = field(default_factory=WriteBackoff)
+    write_backoff: WriteBackoff[None] = field(default_factory=WriteBackoff)
     has_waited: bool = False
     """The pause has come for which its next write was put off."""
-
-
-def _users_namespace(stored: Object) -> Key | None:
-    return None if budget.is_ours(stored) else (stored.namespace, "")
-
-
-def _record(stored: Object | None) -> str | None:
-    return stored.metadata.annotations.get(labels.WRITTEN_OFF) if stored else None
-
-
-def _fingerprint(stored: ObjectWithSpec | None) -> object:
-    return stored and (
-        stored.uid,
-        stored.raw_spec,
-        stored.metadata.owner_references,
-        _record(stored),
-    )
 
 
 class BudgetKeeper:
@@ -82,7 +70,7 @@ class BudgetKeeper:
         owner: str,
     ) -> None:
         self._client, self._caches, self._events = client, caches, events
-        self._owner = BudgetOwner(client, owner)
+        self._owner = _BudgetOwner(client, owner)
         self._informer = Informer(client, _KIND, namespace=namespace, parent_of=_users_namespace)
         self._informer.store.on_change(self._on_budget)
         self._controller = Controller("budgets")
@@ -159,12 +147,12 @@ class BudgetKeeper:
             return None
         now = utc_now()
         if wanted != model.wanted:
-            model.wanted, model.stored_as, model.repeats = wanted, None, WriteBackoff()
-        model.repeats.forget_settled(now)
+            model.wanted, model.stored_as, model.write_backoff = wanted, None, WriteBackoff()
+        model.write_backoff.forget_settled(now)
         # The same write again means that something has undone it.
-        if not model.repeats.allows(None, now):
-            return ((model.repeats.next_look(now) or now) - now).total_seconds()
-        model.repeats.record(None, now)
+        if not model.write_backoff.allows(None, now):
+            return ((model.write_backoff.next_look(now) or now) - now).total_seconds()
+        model.write_backoff.record(None, now)
         model.stored_as = _fingerprint(await self._write(model.serving, wanted, stored))
         if planned and planned.holds_the_last and _has_news(planned.manifest, stored):
             self._events.normal(model.serving, "DrainsBlocked", _BLOCKED)
@@ -190,6 +178,61 @@ class BudgetKeeper:
         if written:
             self._informer.store.remember_write(written)
         return written
+
+
+class _BudgetOwner:
+    """The ClusterRole that owns the disruption budgets, so that they go at an uninstall.
+
+    Every way to uninstall deletes that role, and the garbage collector needs nothing of ours to
+    run. It waits for the last of several owners, so a model cannot own its budget as well. With no
+    name, or with a role that was never readable, each model owns its budget.
+    """
+
+    def __init__(self, client: Client, name: str) -> None:
+        self._client, self._name = client, name
+        self._reference: Json | None = None
+        self._warned = False
+
+    def owns(self, stored: Object) -> bool:
+        owners = stored.metadata.owner_references
+        return any((owner.kind, owner.name) == (_ROLE.name, self._name) for owner in owners)
+
+    async def reference(self, *, look_again: bool) -> Json | None:
+        """It is no controller, so that a model of an earlier release can adopt the budget."""
+        if self._name and (look_again or self._reference is None):
+            await self._look()
+        return self._reference
+
+    async def _look(self) -> None:
+        try:
+            role = decode(_ROLE, await self._client.request("GET", _ROLE.path("", self._name)))
+        except ApiError as error:
+            if not (error.not_found or error.refused):
+                raise
+            # We keep the role that has gone: a budget made during an uninstall then follows it.
+            if not self._warned:
+                log.warning("cannot read the owner of the budgets", extra={"error": str(error)})
+            self._warned = True
+            return
+        kind = {"apiVersion": _ROLE.api_version, "kind": _ROLE.name}
+        self._reference = kind | {"name": role.name, "uid": role.uid}
+
+
+def _users_namespace(stored: Object) -> Key | None:
+    return None if budget.is_ours(stored) else (stored.namespace, "")
+
+
+def _record(stored: Object | None) -> str | None:
+    return stored.metadata.annotations.get(labels.WRITTEN_OFF) if stored else None
+
+
+def _fingerprint(stored: ObjectWithSpec | None) -> object:
+    return stored and (
+        stored.uid,
+        stored.raw_spec,
+        stored.metadata.owner_references,
+        _record(stored),
+    )
 
 
 def _plan(

@@ -12,7 +12,7 @@ from plainserve.kube.crd_watcher import CrdWatcher, OptionalInformer
 from plainserve.kube.informer import Informer
 from plainserve.kube.store import Store
 from plainserve.service.leadership import Cache
-from plainserve_serving.planner.children import Cached
+from plainserve_serving.planner.child_index import Cached
 
 T = TypeVar("T", bound=Object)
 

@@ -12,18 +12,17 @@ from plainserve.failure import Failure
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError, KubeError
 from plainserve.kube.offload import Compute
-from plainserve_serving.controller.batches import WRITES_PER_TURN, RequestShares, in_batches
 from plainserve_serving.controller.caches import Caches
+from plainserve_serving.controller.limits import WRITES_PER_TURN, RequestShares, in_batches
 from plainserve_serving.controller.workload_state import WorkloadState
 from plainserve_serving.failures import rejections
-from plainserve_serving.failures.rejections import Rejection
-from plainserve_serving.failures.write_failures import Write, stuck_failure
+from plainserve_serving.failures.rejections import Rejection, Write, stuck_failure
 from plainserve_serving.manifests import children
 from plainserve_serving.manifests.children import PodToCreate
-from plainserve_serving.manifests.quota_use import may_fit, use_of
 from plainserve_serving.planner.commits import with_commit
 from plainserve_serving.planner.dependents import Creation, DependentsPlan, Scope
 from plainserve_serving.planner.plan import Plan
+from plainserve_serving.planner.quota import may_fit, use_of
 
 _Outcome: TypeAlias = bool | Rejection | Failure
 """True once it is created, False while it has to wait, or else why it cannot be."""
@@ -156,7 +155,7 @@ class Creator:
         if self._was_held(creation) and (holder := await self._client.get(kind, *key)):
             return self._name_is_held(creation, holder)
         write = Write("created", kind.name, creation.name)
-        if not self._state.repeats.allows(write, utc_now()):
+        if not self._state.write_backoff.allows(write, utc_now()):
             return False
         try:
             created = await self._client.create(kind, creation.manifest())
@@ -165,7 +164,7 @@ class Creator:
             if error.conflict and (holder := await self._client.get(kind, *key)):
                 return self._name_is_held(creation, holder)
             raise
-        self._state.repeats.record(write, utc_now())
+        self._state.write_backoff.record(write, utc_now())
         if not self._caches.remember_write(kind, created):
             self._state.unlabelled.add(kind, created)
         self.wrote = True

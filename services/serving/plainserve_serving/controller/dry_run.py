@@ -11,7 +11,7 @@ from plainserve.failure import Failure
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError
 from plainserve.validation.violation import Violation
-from plainserve_serving.controller.backoff import CreateBackoff
+from plainserve_serving.controller.limits import CreateBackoff
 from plainserve_serving.failures import rejections
 from plainserve_serving.manifests import children
 from plainserve_serving.manifests.children import PodToCreate

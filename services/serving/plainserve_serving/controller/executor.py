@@ -11,11 +11,11 @@ from plainserve.kube import revisions
 from plainserve.kube.backoff import WriteBackoff
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError
-from plainserve_serving.controller.batches import WRITES_PER_TURN, in_batches
 from plainserve_serving.controller.caches import Caches
 from plainserve_serving.controller.dry_run import DryRunResult
+from plainserve_serving.controller.limits import WRITES_PER_TURN, in_batches
 from plainserve_serving.controller.workload_state import WorkloadState
-from plainserve_serving.failures.write_failures import Write, fields_of, write_failure
+from plainserve_serving.failures.rejections import Write, fields_of, write_failure
 from plainserve_serving.planner.dependents import Change, Removal
 from plainserve_serving.planner.plan import Deletion
 
@@ -23,12 +23,12 @@ _Request = tuple[Write, Callable[[], Awaitable[None]]]
 
 
 class Executor:
-    """Sends one turn's writes, but for those that `repeats` holds back."""
+    """Sends one turn's writes, but for those that the back-off holds back."""
 
-    def __init__(self, client: Client, caches: Caches, repeats: WriteBackoff[Write]) -> None:
+    def __init__(self, client: Client, caches: Caches, write_backoff: WriteBackoff[Write]) -> None:
         self._client = client
         self._caches = caches
-        self._repeats = repeats
+        self._write_backoff = write_backoff
 
     async def change(self, changes: Iterable[Change]) -> bool:
         """True if any was sent. The next reconcile then shows whether it has held."""
@@ -53,7 +53,7 @@ class Executor:
 
     async def _send(self, requests: Iterable[_Request]) -> int:
         now = utc_now()
-        due = [request for request in requests if self._repeats.allows(request[0], now)]
+        due = [request for request in requests if self._write_backoff.allows(request[0], now)]
         return len(await in_batches(self._try, due[:WRITES_PER_TURN]))
 
     async def _try(self, request: _Request) -> None:
@@ -63,16 +63,16 @@ class Executor:
         except ApiError as error:
             # A UID that no longer matches comes back as an invalid change of that field.
             if error.not_found or error.conflict or "metadata.uid" in error.message:
-                self._repeats.record(write, utc_now())
+                self._write_backoff.record(write, utc_now())
             elif error.refused or error.server_error:
-                self._repeats.record(write, utc_now(), error.message)
+                self._write_backoff.record(write, utc_now(), error.message)
             else:
                 raise
         else:
             if write.verb == "changed":
-                self._repeats.record(write, utc_now())
+                self._write_backoff.record(write, utc_now())
             else:
-                self._repeats.forget_error(write)
+                self._write_backoff.forget_error(write)
 
     async def _patch(self, change: Change) -> None:
         kind, obj, patch = change

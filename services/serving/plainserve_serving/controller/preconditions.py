@@ -14,12 +14,11 @@ from plainserve.api.meta import utc_now
 from plainserve.api.pod import Pod
 from plainserve.kube.client import Client
 from plainserve.kube.informer import list_all
-from plainserve_serving.controller.backoff import CreateBackoff
-from plainserve_serving.controller.batches import in_batches
 from plainserve_serving.controller.dry_run import DryRunResult, refusal, samples, try_pods
+from plainserve_serving.controller.limits import CreateBackoff, in_batches
 from plainserve_serving.controller.unlabelled import UnlabelledChildren
 from plainserve_serving.failures import rejections
-from plainserve_serving.planner.children import ChildIndex
+from plainserve_serving.planner.child_index import ChildIndex
 from plainserve_serving.planner.dependents import ObservedDependents, needs_of_replacements
 from plainserve_serving.planner.plan import Plan
 

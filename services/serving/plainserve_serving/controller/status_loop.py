@@ -19,7 +19,7 @@ from plainserve.kube.offload import Compute
 from plainserve_serving.controller.caches import Caches, serving_key
 from plainserve_serving.controller.status_writer import StatusWriter
 from plainserve_serving.grpc.extractor_client import Subscription
-from plainserve_serving.planner.children import ChildIndex
+from plainserve_serving.planner.child_index import ChildIndex
 from plainserve_serving.status.state import StatusState, WorkloadResult
 from plainserve_serving.status.without_plan import deleting_status
 from plainserve_serving.updates.rollback import stored_decisions

@@ -5,12 +5,13 @@ import contextlib
 import math
 from collections.abc import Callable
 
+from msgspec.structs import replace
 from prometheus_client import Gauge
 
 from plainserve.api import kinds
 from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import Key
-from plainserve.api.status import AVAILABLE, ServingStatus
+from plainserve.api.status import AVAILABLE, Copies, ModelStatus, ServingStatus
 from plainserve.kube import controller
 from plainserve.kube.client import Client
 from plainserve.kube.errors import KubeError
@@ -18,7 +19,6 @@ from plainserve.kube.pacing import BurstDetector, PacedQueue, Urgency
 from plainserve.service.events import EventRecorder
 from plainserve_serving.controller.caches import Caches
 from plainserve_serving.grpc.booster_client import SummarySender
-from plainserve_serving.status.changes import is_significant_change
 
 WAITING = Gauge(
     "plainserve_status_writes_waiting",
@@ -111,3 +111,24 @@ class StatusWriter:
             )
         self._events.rollback_shown(serving, serving.status, wanted)
         return written
+
+
+def is_significant_change(stored: ServingStatus, wanted: ServingStatus) -> bool:
+    """False if only counts, lists and the choice among like failures have changed."""
+    places = {status.failure and status.failure.location for status in (stored, wanted)}
+    same_place = len(places) == 1
+
+    def headline(status: ServingStatus) -> object:
+        model, info = status.model_status or ModelStatus(), status.failure
+        conditions = [(c.type, c.status, c.reason) for c in status.conditions]
+        # Another fault in the same place, or better evidence of it, is significant too.
+        parts = info and replace(info, message="", model_revision_name="", time=None, attempts=0)
+        # So is the loss of the last group, but not for a model that has never been up.
+        was_up = any(component.latest_ready_revision for component in status.components.values())
+        copies = model.copies or Copies()
+        lost = was_up and copies.failed_copies == copies.total_copies
+        # The workload loop acts on these only once they are stored.
+        states = model.states, model.rollback, status.last_good_revision
+        return status.observed_generation, conditions, states, lost, same_place and parts
+
+    return headline(stored) != headline(wanted)

@@ -9,7 +9,7 @@ from plainserve.api.meta import Key, Object
 from plainserve.api.pod import Pod
 from plainserve.kube.client import Client
 from plainserve.kube.informer import list_all
-from plainserve_serving.planner.children import Cached, ChildIndex
+from plainserve_serving.planner.child_index import Cached, ChildIndex
 
 
 class UnlabelledPods:

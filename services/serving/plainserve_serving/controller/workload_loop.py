@@ -5,34 +5,36 @@ stored it. So a failure is stored before its pod goes, and a restart finds what 
 """
 
 import logging
+from collections.abc import Iterator
 from functools import partial
 from typing import TypeVar
 
 from prometheus_client import Counter
 
-from plainserve.api import kinds
+from plainserve.api import kinds, names
 from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import Key, Object, utc_now
+from plainserve.api.names import Slot
 from plainserve.kube.client import Client
 from plainserve.kube.offload import Compute, Offload
 from plainserve.service.events import EventRecorder
 from plainserve.service.kthena import TakeOver
-from plainserve_serving.controller.batches import RequestShares
 from plainserve_serving.controller.budgets import BudgetKeeper
 from plainserve_serving.controller.caches import Caches
 from plainserve_serving.controller.creator import Creator
-from plainserve_serving.controller.deletion import release_old_revisions
+from plainserve_serving.controller.deleted_models import release_old_revisions
 from plainserve_serving.controller.dry_run import DryRunResult, try_pods, untried
 from plainserve_serving.controller.executor import Executor, delete_first_pods
+from plainserve_serving.controller.limits import RequestShares
 from plainserve_serving.controller.preconditions import ready_pods_are_ready, verify_preconditions
 from plainserve_serving.controller.status_loop import StatusLoop, seconds_until
 from plainserve_serving.controller.unlabelled import UnlabelledPods
 from plainserve_serving.controller.workload_state import WorkloadState
 from plainserve_serving.manifests.children import is_kthenas
-from plainserve_serving.planner.children import ChildIndex
+from plainserve_serving.planner.child_index import ChildIndex
 from plainserve_serving.planner.dependents import ObservedDependents
+from plainserve_serving.planner.layout import Layout
 from plainserve_serving.planner.plan import Plan
-from plainserve_serving.planner.role_events import role_events
 from plainserve_serving.spec import Spec
 from plainserve_serving.updates.rollback import stored_decisions
 
@@ -42,6 +44,12 @@ RECREATIONS = Counter("plainserve_serving_recreations", "Times that recovery reb
 
 _REPLAN_SECONDS = 0.25
 _DELETED_POLL_SECONDS = 5
+_STATES = {
+    "RoleCreating": "being created",
+    "RoleRunning": "running",
+    "RoleDeleting": "being deleted",
+}
+
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +116,7 @@ class WorkloadLoop:
         # 4. Delete, once the status is stored, and repair.
         if (decided.delete or dependents.remove) and not await status.flush(key):
             return None
-        executor = Executor(client, caches, state.repeats)
+        executor = Executor(client, caches, state.write_backoff)
         unfinished = await executor.delete(decided.delete, dependents.remove)
         unfinished |= await executor.change(dependents.change)
         self._budgets.follow(serving, state.planner.layout, decided.context)
@@ -116,7 +124,7 @@ class WorkloadLoop:
         if creator.error is not None:
             raise creator.error
         if decided.is_empty and dependents.is_empty:
-            state.planner.settle()
+            state.planner.mark_clean()
         if unfinished or creator.wrote:
             return 0
         return seconds_until(state.requeue_at(decided, utc_now()))
@@ -207,14 +215,14 @@ class WorkloadLoop:
         specs = state.specs
         if candidate := specs.candidate(utc_now()):
             specs.judge(candidate, await result_for(candidate), utc_now())
-            state.planner.unsettle_all()
+            state.planner.mark_all_dirty()
         elif specs.spec and specs.dry_run.rejection and state.backoff.is_due(utc_now()):
             specs.dry_run = await result_for(specs.spec)
 
     def _announce(self, serving: ModelServing, state: WorkloadState, decided: Plan) -> None:
         # The first plan after a restart finds what an earlier run has told of already.
         if state.planner.has_planned or not serving.status.conditions:
-            for reason, text in role_events(serving.name, decided.previous, decided.layout):
+            for reason, text in _role_events(serving.name, decided.previous, decided.layout):
                 self._events.normal(serving, reason, text)
         if decided.recreations:
             RECREATIONS.inc(decided.recreations)
@@ -231,3 +239,23 @@ class WorkloadLoop:
             staying(kinds.POD_GROUP) if self._caches.pod_groups.served else None,
             self._caches.has_sub_groups,
         )
+
+
+def _role_events(serving: str, before: Layout, after: Layout) -> Iterator[tuple[str, str]]:
+    """Kthena's Events about role replicas, as reasons and messages."""
+    for slot, old in before.replicas():
+        group, new = after.groups.get(slot.group), after.replica(slot)
+        alone = group is not None and not group.retired and not group.draining
+        if alone and (new is None or (old.pods and not new.pods)):
+            yield _event("RoleDeleting", serving, slot)
+    for slot, new in after.replicas():
+        was = before.replica(slot)
+        if (was is None and not new.pods) or (was is not None and was.ready and not new.ready):
+            yield _event("RoleCreating", serving, slot)
+        elif was is not None and new.ready and not was.ready:
+            yield _event("RoleRunning", serving, slot)
+
+
+def _event(reason: str, serving: str, slot: Slot) -> tuple[str, str]:
+    replica, group = names.role_id(slot.role, slot.replica), names.group_name(serving, slot.group)
+    return reason, f"Replica {replica} of role {slot.role} in group {group} is {_STATES[reason]}."

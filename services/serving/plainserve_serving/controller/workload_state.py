@@ -3,21 +3,24 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 
 from plainserve.api import kinds
 from plainserve.api.kinds import ControllerRevision, ModelServing
 from plainserve.api.meta import utc_now
 from plainserve.api.names import Slot
-from plainserve.api.status import Rollback
+from plainserve.api.reasons import Reason
+from plainserve.api.status import AVAILABLE, Rollback
 from plainserve.failure import Failure
-from plainserve.kube.backoff import WriteBackoff
-from plainserve_serving.controller.backoff import CreateBackoff
+from plainserve.kube.backoff import Backoff, WriteBackoff
+from plainserve.validation import scheduling
+from plainserve.validation.violation import InvalidSpecError, Violation
 from plainserve_serving.controller.dry_run import DryRunResult
-from plainserve_serving.controller.spec_cache import SpecCache
+from plainserve_serving.controller.limits import CreateBackoff
 from plainserve_serving.controller.unlabelled import UnlabelledChildren
-from plainserve_serving.failures import restore, slots
-from plainserve_serving.failures.write_failures import Write
-from plainserve_serving.planner.children import ChildIndex
+from plainserve_serving.failures import slots
+from plainserve_serving.failures.rejections import Write
+from plainserve_serving.planner.child_index import ChildIndex
 from plainserve_serving.planner.commits import pin_commits
 from plainserve_serving.planner.context import PlanInput
 from plainserve_serving.planner.dependents import (
@@ -31,14 +34,78 @@ from plainserve_serving.planner.plan import Plan
 from plainserve_serving.planner.restart import resume
 from plainserve_serving.planner.scaling import group_weight
 from plainserve_serving.spec import Spec
+from plainserve_serving.spec.acceptance import accept_spec
+from plainserve_serving.spec.last_valid import last_valid_spec, with_last_restart
 from plainserve_serving.spec.revisions import Revision, read_revision
 from plainserve_serving.status.state import WorkloadResult
 from plainserve_serving.updates.rollback import target_of
 
+# What the API server calls invalid depends on the cluster, as on a LimitRange's defaults.
+_RETRY = Backoff(first=5, longest=60)
 _POLL_UNLABELLED = timedelta(seconds=2)
 # Up to these sizes, a plan takes a few milliseconds.
 _SMALL_OBJECTS = 100
 _SMALL_SPEC_BYTES = 2**16
+
+
+class SpecCache:
+    """Reads each generation once. The last valid spec runs the model while a later one is not."""
+
+    def __init__(self, max_pods: int) -> None:
+        self.spec: Spec | None = None
+        self.dry_run = DryRunResult()
+        """What the API server has against the pods of `spec`."""
+        self.untried: Spec | None = None
+        """The present generation, until a dry run shows whether it is valid."""
+        self.violations: list[Violation] = []
+        self.retry_at: datetime | None = None
+        """When to ask the API server again about a spec that it has called invalid."""
+        self._refused: Spec | None = None
+        self._refusals = 0
+        self._max_pods = max_pods
+        self._version: object = None
+
+    def has_read(self, serving: ModelServing) -> bool:
+        return self._version == _version_of(serving)
+
+    def read(self, serving: ModelServing, children: ChildIndex, *, has_volcano: bool) -> None:
+        self._version = _version_of(serving)
+        self._refused, self._refusals, self.retry_at = None, 0, None
+        try:
+            self.untried = accept_spec(
+                serving,
+                with_last_restart(serving, self.spec, children.of_kind(kinds.CONTROLLER_REVISION)),
+                self._max_pods,
+                has_volcano=has_volcano,
+                last_valid=partial(self.last_valid, serving, children),
+                pods=children.pods().values(),
+            )
+        except InvalidSpecError as error:
+            self.untried, self.violations = None, error.violations
+        if self.untried and _has_passed(serving):
+            self._accept(self.untried, DryRunResult())
+
+    def candidate(self, now: datetime) -> Spec | None:
+        """The present generation, if a dry run is to show now whether it is valid."""
+        return self.untried or (self._refused if self.retry_at and self.retry_at <= now else None)
+
+    def judge(self, candidate: Spec, dry_run: DryRunResult, now: datetime) -> None:
+        if not dry_run.violations:
+            self._accept(candidate, dry_run)
+            return
+        self._refusals += 1
+        self.untried, self._refused, self.violations = None, candidate, dry_run.violations
+        self.retry_at = now + timedelta(seconds=_RETRY.delay(self._refusals))
+
+    def _accept(self, spec: Spec, dry_run: DryRunResult) -> None:
+        self.spec, self.violations, self.dry_run = spec, [], dry_run
+        self.untried = self._refused = self.retry_at = None
+
+    def last_valid(self, serving: ModelServing, children: ChildIndex) -> Spec | None:
+        if self.spec is None:
+            revisions = children.of_kind(kinds.CONTROLLER_REVISION)
+            self.spec = last_valid_spec(serving, revisions, children.pods(), self._max_pods)
+        return self.spec
 
 
 class RevisionHistory:
@@ -73,7 +140,7 @@ class WorkloadState:
         self.unlabelled = UnlabelledChildren()
         self.specs = SpecCache(max_pods)
         self.backoff = CreateBackoff()
-        self.repeats: WriteBackoff[Write] = WriteBackoff()
+        self.write_backoff: WriteBackoff[Write] = WriteBackoff()
         self.planner = IncrementalPlanner()
         self.commits: Mapping[str, str] = {}
         """By revision, the commit of the model that its new pods are to fetch."""
@@ -92,7 +159,7 @@ class WorkloadState:
         """For a new generation."""
         self.specs.read(serving, self.children, has_volcano=has_volcano)
         self.backoff.reset()
-        self.repeats = WriteBackoff()
+        self.write_backoff = WriteBackoff()
 
     def hold_back(self, dry_run: DryRunResult) -> None:
         """No running pod makes way for these, until the back-off has them tried again."""
@@ -104,7 +171,7 @@ class WorkloadState:
         self, serving: ModelServing, spec: Spec, failures: Mapping[Slot, Failure], now: datetime
     ) -> Plan:
         revisions, dry_run = self._revisions, self.specs.dry_run
-        self.repeats.forget_settled(now)
+        self.write_backoff.forget_settled(now)
         if self.planner.plans_whole:
             revisions.observe(self.children)
         target = target_of(spec, serving.status, revisions.by_name, revisions.stored)
@@ -125,9 +192,7 @@ class WorkloadState:
             kept=target.kept,
         )
         if not self.planner.has_planned:
-            pods = self.children.pods()
-            known = restore.restore_layout(serving, pods, revisions.by_name)
-            self.planner.start_from(resume(serving, known, pods, context))
+            self.planner.start_from(resume(serving, self.children.pods(), context))
         unhindered = accepted and self.backoff.retry_at is None and not self.backoff.rejections
         return self.planner.plan(self.children, context, unhindered=unhindered)
 
@@ -170,7 +235,7 @@ class WorkloadState:
             self._rollback,
             self.specs.dry_run.rejection,
             self.backoff.rejections,
-            self.repeats.persistent_errors(),
+            self.write_backoff.persistent_errors(),
         )
 
     def requeue_at(self, decided: Plan, now: datetime) -> datetime | None:
@@ -180,7 +245,22 @@ class WorkloadState:
             self.specs.retry_at,
             self.backoff.retry_at,
             self.backoff.look_at,
-            self.repeats.next_look(now),
+            self.write_backoff.next_look(now),
             now + _POLL_UNLABELLED if self.unlabelled else None,
         )
         return min(filter(None, times), default=None)
+
+
+def _version_of(serving: ModelServing) -> object:
+    """The queue is in the metadata, where an edit makes no new generation."""
+    return serving.metadata.generation, scheduling.queue_of(serving)
+
+
+def _has_passed(serving: ModelServing) -> bool:
+    """By the stored status, an earlier run has tried this spec's templates and they passed."""
+    available = serving.status.condition(AVAILABLE)
+    return (
+        available is not None
+        and available.observed_generation == serving.metadata.generation
+        and available.reason not in (Reason.INVALID_SPEC, Reason.CREATION_FAILED)
+    )

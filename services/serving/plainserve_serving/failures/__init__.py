@@ -1,1 +1,1 @@
-"""Which failures a ModelServing has. The rules for a single one are in plainserve.failure."""
+"""Which failures a ModelServing has, for both loops. plainserve.failure has the rules for one."""

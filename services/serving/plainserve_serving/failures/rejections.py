@@ -1,15 +1,19 @@
-"""Turns the API server's rejection of a child into a failure, or into violations of the spec."""
+"""The failures that serving finds itself, and that the extractor knows nothing of.
+
+The API server rejects a child, a write does not hold, or a deletion does not finish.
+"""
 
 import re
 from collections.abc import Iterator
 from datetime import datetime
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from plainserve.api import kinds
-from plainserve.api.meta import Json, whole_seconds
+from plainserve.api import kinds, labels
+from plainserve.api.meta import EPOCH, Json, Object, whole_seconds
+from plainserve.api.pod import Pod
 from plainserve.api.reasons import Reason
 from plainserve.failure import Failure, message, quota
 from plainserve.failure.causes import Rule, Source, first_match, rule_for, rules_for
@@ -21,6 +25,9 @@ from plainserve.validation.violation import Path, Violation, parse_path
 _FORBIDDEN_PREFIX = re.compile(r'^\S+ "[^"]*" is forbidden: ')
 _RULES = rules_for(Source.REJECTION)
 _NAME_TAKEN = rule_for("NameTaken", Source.FIELDS)
+_UNDONE = rule_for("WriteUndone", Source.FIELDS)
+_FINALIZER = rule_for("FinalizerPending", Source.FIELDS)
+_KUBELET = rule_for("KubeletNotFinishing", Source.FIELDS)
 
 
 class Rejection(NamedTuple):
@@ -30,6 +37,22 @@ class Rejection(NamedTuple):
     rule: Rule | None
     affects_others: bool
     """Objects like it would be rejected too."""
+
+
+class Write(NamedTuple):
+    """What makes a write the same as an earlier one."""
+
+    verb: Literal["created", "changed", "deleted"]
+    kind: str
+    name: str
+    fields: tuple[str, ...] = ()
+
+    @property
+    def is_vital(self) -> bool:
+        """Without it the model may get no requests, or lose its pods in the next update."""
+        named = set(self.fields) - {f"label {labels.SCALE_TARGET}"}
+        relabels = any(field.startswith("label ") for field in named)
+        return self.verb == "created" or (self.kind == kinds.POD.name and relabels)
 
 
 def by_server(answer: str) -> Rejection:
@@ -52,30 +75,9 @@ def exhausted_resources(rejection: Rejection) -> dict[str, Fraction]:
 
 
 def to_failure(rejection: Rejection, kind: str, name: str, revision: str, now: datetime) -> Failure:
-    summary = f"the {noun(kind)} cannot be created"
-    failure = own_failure(Reason.CREATION_FAILED, name, summary, *rejection[:2], now)
+    summary = f"the {_noun(kind)} cannot be created"
+    failure = _own_failure(Reason.CREATION_FAILED, name, summary, *rejection[:2], now)
     return replace(failure, revision=revision)
-
-
-def noun(kind: str) -> str:
-    return "pod" if kind == kinds.POD.name else kind
-
-
-def own_failure(
-    reason: Reason, name: str, summary: str, evidence: str, rule: Rule | None, since: datetime
-) -> Failure:
-    """A failure that serving finds itself, and that the extractor knows nothing of."""
-    cause, hint = (rule.cause, rule.hint) if rule else ("", "")
-    return Failure(
-        reason=reason.value,
-        message=message.compose(name, summary, evidence=evidence, hint=hint),
-        summary=summary,
-        evidence=evidence,
-        pod=name,
-        first_seen_time=whole_seconds(since),
-        cause=cause,
-        hint=hint,
-    )
 
 
 def violations(error: ApiError, template: Json, path: Path) -> Iterator[Violation]:
@@ -91,3 +93,55 @@ def violations(error: ApiError, template: Json, path: Path) -> Iterator[Violatio
             yield Violation((*path, *parse_path(cause.field)), cause.message)
     else:
         yield Violation((*path, "spec"), error.message)
+
+
+def fields_of(patch: Json) -> tuple[str, ...]:
+    metadata = patch.get("metadata", {})
+    return (
+        *(f"label {key}" for key in metadata.get("labels", ())),
+        *(f"annotation {key}" for key in metadata.get("annotations", ())),
+        *(["owner"] if "ownerReferences" in metadata else ()),
+        *(f"spec.{field}" for field in patch.get("spec", ())),
+    )
+
+
+def write_failure(write: Write, error: str, now: datetime) -> Failure:
+    """`error` is the API server's last answer. Without one, the write was taken and then undone."""
+    reason = Reason.STUCK_TERMINATING if write.verb == "deleted" else Reason.CREATION_FAILED
+    subject, fields = f"the {_noun(write.kind)}", ", ".join(write.fields)
+    if error:
+        summary = f"{subject} cannot be {f'given its {fields}' if fields else write.verb}"
+        return _own_failure(reason, write.name, summary, *by_server(error)[:2], now)
+    summary = f"{subject} keeps {f'losing its {fields}' if fields else 'being deleted'}"
+    return _own_failure(reason, write.name, summary, "", _UNDONE, now)
+
+
+def stuck_failure(obj: Object, kind: str = kinds.POD.name) -> Failure:
+    if isinstance(obj, Pod) and not obj.metadata.finalizers:
+        holder, rule = f"the node {obj.spec.node_name} has not stopped it", _KUBELET
+    else:
+        holder = f"it is held by the finalizer {', '.join(obj.metadata.finalizers)}"
+        rule = _FINALIZER
+    summary = f"the {_noun(kind)}'s deletion does not finish"
+    since = obj.metadata.deletion_timestamp or EPOCH
+    return _own_failure(Reason.STUCK_TERMINATING, obj.name, summary, one_line(holder), rule, since)
+
+
+def _noun(kind: str) -> str:
+    return "pod" if kind == kinds.POD.name else kind
+
+
+def _own_failure(
+    reason: Reason, name: str, summary: str, evidence: str, rule: Rule | None, since: datetime
+) -> Failure:
+    cause, hint = (rule.cause, rule.hint) if rule else ("", "")
+    return Failure(
+        reason=reason.value,
+        message=message.compose(name, summary, evidence=evidence, hint=hint),
+        summary=summary,
+        evidence=evidence,
+        pod=name,
+        first_seen_time=whole_seconds(since),
+        cause=cause,
+        hint=hint,
+    )

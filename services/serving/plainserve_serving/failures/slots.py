@@ -14,7 +14,7 @@ from plainserve.api.pod import Pod
 from plainserve.failure import Failure
 from plainserve.failure.ending import is_disproved, is_over
 from plainserve.failure.lifetime import merge_failure
-from plainserve_serving.planner.children import Groups
+from plainserve_serving.planner.child_index import Groups
 from plainserve_serving.planner.layout import Layout
 
 

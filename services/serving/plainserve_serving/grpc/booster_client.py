@@ -21,13 +21,13 @@ class SummarySender:
 
     def __init__(self, booster: Peer) -> None:
         self._booster = booster
-        self._feed: Broadcaster[Key, pb.Summary] = Broadcaster()
+        self._broadcaster: Broadcaster[Key, pb.Summary] = Broadcaster()
 
     def writing(self, serving: ModelServing, status: ServingStatus) -> None:
         self._publish(serving, status, pending=True)
 
     def stored(self, serving: ModelServing) -> None:
-        last = self._feed.get(serving.key)
+        last = self._broadcaster.get(serving.key)
         if (
             last is None
             or last.write_pending
@@ -36,7 +36,7 @@ class SummarySender:
             self._publish(serving, serving.status, pending=False)
 
     def forget(self, key: Key) -> None:
-        self._feed.remove(key)
+        self._broadcaster.remove(key)
 
     def _publish(self, serving: ModelServing, status: ServingStatus, *, pending: bool) -> None:
         owner = serving.controller
@@ -49,7 +49,7 @@ class SummarySender:
             resource_version=serving.metadata.resource_version,
             write_pending=pending,
         )
-        self._feed.publish(serving.key, summary)
+        self._broadcaster.publish(serving.key, summary)
 
     async def run(self) -> None:
         await keep_streaming("summaries", self._booster, self._push)
@@ -64,7 +64,7 @@ class SummarySender:
                 return
             attempt.connected()
             with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError, TooSlowError):
-                async with contextlib.aclosing(self._feed.subscribe()) as chunks:
+                async with contextlib.aclosing(self._broadcaster.subscribe()) as chunks:
                     async for summaries, complete in chunks:
                         await call.write(
                             pb.ReportSummariesRequest(

@@ -11,7 +11,7 @@ from plainserve.service.streams import Attempt, Peer, keep_streaming
 from plainserve.v1 import extractor_pb2 as pb
 from plainserve.v1.extractor_pb2_grpc import FailureExtractorServiceStub
 from plainserve_serving.failures.slots import Report
-from plainserve_serving.status.progress import Starting
+from plainserve_serving.status.progress import ProgressReports
 
 
 class Subscription:
@@ -47,10 +47,10 @@ class Subscription:
         """The crashes that Ready pods have shown since the last call."""
         return self._healed.pop(key, [])
 
-    def starting(self, key: Key) -> Starting | None:
+    def starting(self, key: Key) -> ProgressReports | None:
         """None while the extractor is silent."""
         reports = dict(self._progress.get(key, {}))  # a copy, since a thread may read it
-        return Starting(reports, len(self._progress)) if self.streaming else None
+        return ProgressReports(reports, len(self._progress)) if self.streaming else None
 
     async def run(self) -> None:
         await keep_streaming("failures", self._extractor, self._receive)

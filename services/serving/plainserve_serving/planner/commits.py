@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from plainserve.api import kinds, labels
 from plainserve.api.meta import Json, Object
 from plainserve.api.pod import Pod
-from plainserve_serving.planner.children import ChildIndex
+from plainserve_serving.planner.child_index import ChildIndex
 from plainserve_serving.planner.dependents import Change, DependentsPlan, Removal
 from plainserve_serving.planner.layout import Group
 from plainserve_serving.planner.plan import Plan

@@ -1,7 +1,7 @@
-"""What a plan is made from, and what that says about a group."""
+"""What a plan is made from, and what the planner's steps note besides the layout."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from fractions import Fraction
@@ -150,7 +150,7 @@ class PlanInput:
             for ordinal, replica in sorted(group.of_role(role).items())
         ]
 
-    def settle_current_revision(self, layout: Layout) -> str:
+    def next_current_revision(self, layout: Layout) -> str:
         """The revision that an update started from: kept while anything runs it."""
         outdated = [group for group in layout.members() if self.is_outdated(group)]
         if not outdated:
@@ -171,3 +171,32 @@ class PlanInput:
             return self.current_revision
         names = [replica.revision for _, replica in old] or [group.revision for group in outdated]
         return Counter(names).most_common(1)[0][0]
+
+
+@dataclass(slots=True)
+class Preconditions:
+    """What a plan takes to be so. The API server must confirm it before the plan is acted on."""
+
+    absent: list[Slot] = field(default_factory=list)
+    """Their pods left the cache without a deletion. Perhaps they only lost our label."""
+    failing: list[Pod] = field(default_factory=list)
+    """The pods for whose state a recovery begins."""
+    creatable: dict[str, tuple[str, RoleTemplate]] = field(default_factory=dict)
+    """By role hash, the revision and template of pods that are to replace running ones."""
+    within_budget: list[list[Pod]] = field(default_factory=list)
+    """The pods of each group or role replica that an update takes."""
+
+    def replace_from(self, revision: str, templates: Iterable[RoleTemplate]) -> None:
+        self.creatable |= {template.hash: (revision, template) for template in templates}
+
+
+@dataclass(slots=True)
+class Findings:
+    """One plan's preconditions, its recreations, and when it wants to look at a group again."""
+
+    preconditions: Preconditions = field(default_factory=Preconditions)
+    recreations: int = 0
+    requeue_at: dict[int, datetime] = field(default_factory=dict)
+
+    def requeue(self, group: int, at: datetime) -> None:
+        self.requeue_at[group] = min(at, self.requeue_at.get(group, at))

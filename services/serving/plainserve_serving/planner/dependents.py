@@ -6,19 +6,22 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from plainserve.api import kinds, labels, names
-from plainserve.api.meta import Json, Object, ObjectWithSpec
+from plainserve.api.meta import Json, Object, ObjectWithSpec, adoption
 from plainserve.api.names import Slot
+from plainserve.api.pod import Pod
 from plainserve.api.revisions import without_needed_copies
 from plainserve.failure import Failure
 from plainserve_serving.manifests import children, pod_group
-from plainserve_serving.planner import gangs, repairs
-from plainserve_serving.planner.layout import Group
+from plainserve_serving.planner import gangs
+from plainserve_serving.planner.layout import Group, Replica
 from plainserve_serving.planner.plan import Plan, scale_target
 from plainserve_serving.spec.last_valid import mark_as_last, record_of
 from plainserve_serving.spec.revisions import RoleTemplate
 
 Scope: TypeAlias = tuple[int | str, ...] | str
 """The pods that need an object: those whose slots start like this, or those of this revision."""
+_Values = Mapping[str, str | None]
+"""Labels or annotations. None stands for one that must be absent."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,10 +91,10 @@ class DependentsPlan:
         owner: Object,
         kind: kinds.Kind[Object],
         child: Object | None,
-        own_labels: repairs.Values,
-        annotations: repairs.Values,
+        own_labels: _Values,
+        annotations: _Values,
     ) -> None:
-        if child and (patch := repairs.metadata_patch(owner, child, own_labels, annotations)):
+        if child and (patch := _metadata_patch(owner, child, own_labels, annotations)):
             self.change.append(Change(kind, child, patch))
 
 
@@ -127,9 +130,9 @@ def plan_dependents(
             template = plan.context.template(key[0], replica)
             for position, pod in replica.pods.items():
                 slot = Slot(group.ordinal, *key, position)
-                own_labels = repairs.pod_labels(owner, slot, replica, template, target)
+                own_labels = _pod_labels(owner, slot, replica, template, target)
                 annotations = {
-                    **repairs.pod_annotations(owner, slot, pod, failures.get(slot), gang=gang),
+                    **_pod_annotations(owner, slot, pod, failures.get(slot), gang=gang),
                     **children.eviction_annotations(
                         plan.context.spec, slot, pod.metadata.annotations
                     ),
@@ -254,3 +257,50 @@ def _services(
                 owner, kinds.SERVICE, stored, children.replica_labels(owner, entry), {}
             )
             yield Creation(kinds.SERVICE, name, partial(children.service, owner, entry), entry[:3])
+
+
+def _metadata_patch(
+    owner: Object, child: Object, own_labels: _Values, annotations: _Values
+) -> Json:
+    """Gives a child our labels, annotations and owner back. Others' labels and annotations stay."""
+    has = child.metadata
+    changes: Json = {
+        "labels": _differing({labels.SERVING_NAME: owner.name, **own_labels}, has.labels),
+        "annotations": _differing(annotations, has.annotations),
+    }
+    if child.controller is None:
+        changes |= adoption(child, children.owner_reference(owner))
+    changes = {field: value for field, value in changes.items() if value}
+    return {"metadata": changes} if changes else {}
+
+
+def _pod_labels(
+    owner: Object, slot: Slot, replica: Replica, template: RoleTemplate | None, target: Slot | None
+) -> _Values:
+    scale_target = {labels.SCALE_TARGET: "true" if slot == target else None}
+    if children.is_kthenas(replica.pods[slot.position]):
+        return scale_target
+    # A ModelBooster's Service selects pods by the labels that it puts in the template.
+    given = template.at(slot.position).get("metadata", {}).get("labels", {}) if template else {}
+    boosters = {key: value for key, value in given.items() if key.startswith(labels.BOOSTER_PREFIX)}
+    ours = children.pod_labels(owner, slot, replica.revision, replica.role_hash)
+    return {**boosters, labels.ENTRY: None, **ours, **scale_target}
+
+
+def _pod_annotations(
+    owner: Object, slot: Slot, pod: Pod, failure: Failure | None, *, gang: bool
+) -> _Values:
+    has, annotations = pod.metadata.annotations, dict[str, str | None]()
+    if failure is None or failure.pod_uid == pod.uid:
+        # Left in place, it would bring an old failure back after a restart.
+        annotations[labels.INHERITED_FAILURE] = None
+    elif failure.version < pod.version and labels.INHERITED_FAILURE not in has:
+        annotations[labels.INHERITED_FAILURE] = children.encode_failure(failure)
+    # Also one that another scheduler has placed: Volcano counts it for the gang once it has these.
+    if gang and labels.POD_GROUP not in has:
+        annotations |= children.gang_annotations(owner, slot)
+    return annotations
+
+
+def _differing(wanted: _Values, has: Mapping[str, str]) -> _Values:
+    return {key: value for key, value in wanted.items() if has.get(key) != value}

@@ -1,7 +1,7 @@
 """Plans only the groups that need it, so that a pod event in a large model stays cheap.
 
-This is serving's one optimisation. A group is left out only if nothing that its plan is made from
-has changed, none of its timers is due, and its last plan is known to have been carried out.
+A group is left out only if nothing that its plan is made from has changed,
+none of its timers is due, and its last plan is known to have been carried out.
 """
 
 from collections.abc import Iterable, Mapping
@@ -9,7 +9,7 @@ from datetime import datetime
 
 from plainserve.api.names import Slot
 from plainserve.failure import Failure
-from plainserve_serving.planner.children import ChildIndex, Groups
+from plainserve_serving.planner.child_index import ChildIndex, Groups
 from plainserve_serving.planner.context import PlanInput
 from plainserve_serving.planner.layout import Group, Layout
 from plainserve_serving.planner.plan import Plan, plan, plan_groups
@@ -22,7 +22,7 @@ class IncrementalPlanner:
         self.layout = Layout()
         """Replaced at each change, since the status loop reads the one that it was handed."""
         self.has_planned = False
-        self._unsettled: set[int] | None = None
+        self._dirty: set[int] | None = None
         """The groups to plan, or None for all."""
         self._updating = True
         """Some group is outdated or leaving, or still has pods of an old revision to delete."""
@@ -37,7 +37,7 @@ class IncrementalPlanner:
     @property
     def plans_whole(self) -> bool:
         """Something has changed that belongs to no one group."""
-        return self._unsettled is None
+        return self._dirty is None
 
     def start_from(self, layout: Layout) -> None:
         self.layout = layout
@@ -45,8 +45,8 @@ class IncrementalPlanner:
     def note_changes(self, groups: Groups, plan_inputs: object) -> None:
         """`plan_inputs` is whatever else the plan depends on. It is compared with the last."""
         if groups is None or plan_inputs != self._plan_inputs:
-            self._unsettled, self._plan_inputs = None, plan_inputs
-        self._unsettle(groups or ())
+            self._dirty, self._plan_inputs = None, plan_inputs
+        self._mark_dirty(groups or ())
 
     def plan(self, children: ChildIndex, context: PlanInput, *, unhindered: bool) -> Plan:
         """While a model scales, updates or is hindered, its groups depend on each other.
@@ -55,16 +55,16 @@ class IncrementalPlanner:
         """
         old, new = self._failures, context.failures
         if old is not new:
-            self._unsettle(slot.group for slot, _ in old.items() ^ new.items())
+            self._mark_dirty(slot.group for slot, _ in old.items() ^ new.items())
             self._failures = new
-        self._unsettle(group for group, at in self._requeue_at.items() if at <= context.now)
-        groups, known = self._unsettled, self.layout.groups
+        self._mark_dirty(group for group, at in self._requeue_at.items() if at <= context.now)
+        groups, known = self._dirty, self.layout.groups
         steady = unhindered and not self._updating and len(known) == context.spec.groups.count
         if steady and groups is not None and groups <= known.keys():
             part = Layout({ordinal: known[ordinal] for ordinal in groups})
             if decided := plan_groups(part, children.pods(groups), context):
                 return decided
-        self._unsettled = None
+        self._dirty = None
         return plan(self.layout, children.pods(), context)
 
     def commit(self, decided: Plan) -> None:
@@ -84,18 +84,18 @@ class IncrementalPlanner:
     def forget(self, group: int) -> None:
         """The group was planned without a pod that exists, so it is read from its pods anew."""
         self.layout = Layout({n: g for n, g in self.layout.groups.items() if n != group})
-        self.unsettle_all()
+        self.mark_all_dirty()
 
-    def unsettle_all(self) -> None:
-        self._unsettled = None
+    def mark_all_dirty(self) -> None:
+        self._dirty = None
 
-    def settle(self) -> None:
+    def mark_clean(self) -> None:
         """The last plan left nothing to write. Without this call, its groups are planned again."""
-        self._unsettled = set()
+        self._dirty = set()
 
-    def _unsettle(self, groups: Iterable[int]) -> None:
-        if self._unsettled is not None:
-            self._unsettled.update(groups)
+    def _mark_dirty(self, groups: Iterable[int]) -> None:
+        if self._dirty is not None:
+            self._dirty.update(groups)
 
 
 def _is_updating(group: Group, context: PlanInput) -> bool:

@@ -10,8 +10,7 @@ from plainserve.api.names import Slot
 from plainserve.api.pod import Pod, has_lost_node
 from plainserve_serving.manifests.children import PodToCreate
 from plainserve_serving.planner import quota, recovery, scaling
-from plainserve_serving.planner.context import PlanInput
-from plainserve_serving.planner.findings import Findings, Preconditions
+from plainserve_serving.planner.context import Findings, PlanInput, Preconditions
 from plainserve_serving.planner.layout import Group, Layout, observe
 
 
@@ -68,7 +67,7 @@ def plan(previous: Layout, pods: Mapping[Slot, Pod], context: PlanInput) -> Plan
     layout = observe_pods(previous, pods, context)
     findings = Findings(Preconditions(absent=list(_vanished(layout, pods))))
     _drop_departed(layout)
-    context = replace(context, current_revision=context.settle_current_revision(layout))
+    context = replace(context, current_revision=context.next_current_revision(layout))
     moved = scaling.scale_groups(layout, context, findings)
     decided = _plan_each_group(previous, pods, layout, context, None, findings)
     # A step that involves no pod brings no event to start the next.
@@ -134,7 +133,7 @@ def _plan_each_group(
         pods=pods,
         groups=groups,
         layout=layout,
-        context=replace(context, current_revision=context.settle_current_revision(layout)),
+        context=replace(context, current_revision=context.next_current_revision(layout)),
         create=create,
         delete=delete,
         recreations=findings.recreations,

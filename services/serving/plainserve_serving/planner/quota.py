@@ -1,10 +1,11 @@
 """Gives a tight quota to whole groups, since parts of several groups serve nothing."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from fractions import Fraction
 
 from plainserve.api.meta import Json
 from plainserve.api.names import Slot
-from plainserve_serving.manifests.quota_use import use_of
+from plainserve_serving.manifests.pod_group import pod_amounts
 from plainserve_serving.planner.context import PlanInput
 from plainserve_serving.planner.layout import Group, ReplicaKey
 
@@ -104,3 +105,25 @@ def _is_blocked(group: Group, context: PlanInput) -> bool:
         pod.stuck_at and pod.stuck_at <= context.now and (slot.role, slot.replica) in group.replicas
         for slot, pod in group.condemned.items()
     )
+
+
+def use_of(template: Json, entry: str) -> Fraction | None:
+    """What a pod takes of an entry of a ResourceQuota, or None if its template does not tell.
+
+    A LimitRange may add any resource but an extended one, as a GPU is.
+    """
+    if entry in ("pods", "count/pods"):
+        return Fraction(1)
+    side = "limits" if entry.startswith("limits.") else "requests"
+    resource = entry.removeprefix(f"{side}.")
+    return pod_amounts(template, side).get(resource, Fraction(0) if "/" in resource else None)
+
+
+def may_fit(template: Json, refused: Json, room: Mapping[str, Fraction]) -> bool:
+    """Whether a pod is worth trying, after a quota with this much room has refused another."""
+    for entry, left in room.items():
+        use = use_of(template, entry)
+        # Unless the templates explain the refusal, their figures cannot be trusted.
+        if use != 0 and (use is None or not use <= left < (use_of(refused, entry) or 0)):
+            return False
+    return True

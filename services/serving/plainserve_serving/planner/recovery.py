@@ -1,4 +1,4 @@
-"""Rebuilds what a lost or failed pod takes with it, with growing delays.
+"""Decides when a lost or failed pod is replaced and what is rebuilt with it, with growing delays.
 
 A failed pod is kept through the delay, so that its log can still be read.
 """
@@ -7,21 +7,24 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from plainserve.api import labels
+from plainserve.api.meta import EPOCH
 from plainserve.api.names import Slot
-from plainserve.api.pod import Pod
+from plainserve.api.pod import ContainerStatus, Pod, has_lost_node, served_in_this_run
+from plainserve.api.reasons import CRASHES, Reason
 from plainserve.failure import Failure
 from plainserve.kube.backoff import Backoff
 from plainserve_serving.planner import scaling
-from plainserve_serving.planner.context import PlanInput
-from plainserve_serving.planner.findings import Findings
+from plainserve_serving.planner.context import Findings, PlanInput
 from plainserve_serving.planner.layout import Group, Replica, ReplicaKey
-from plainserve_serving.planner.recovery_policy import crashed_containers, recovery_due
-from plainserve_serving.spec import RecoveryPolicy
+from plainserve_serving.spec import RecoveryPolicy, Spec
 
 RECREATION = Backoff(first=10, longest=300)
 EVIDENCE_WAIT = timedelta(seconds=5)
 # As the kubelet does, forget the attempts of what then served for this long.
 _STABLE_AFTER = timedelta(minutes=10)
+_LOAD_ALLOWANCE = timedelta(minutes=30)
+# The kubelet restarts a container at once the first time, and after 10 s at the latest.
+_RESTART_ALLOWANCE = timedelta(seconds=15)
 
 
 def recover(group: Group, context: PlanInput, findings: Findings) -> None:
@@ -64,7 +67,7 @@ def _lost_to_failure(group: Group, key: ReplicaKey, context: PlanInput) -> bool:
     return any(
         Slot(group.ordinal, *key, position) in context.failures for position in range(replica.size)
     ) or any(
-        not pod.terminating and (pod.ended or crashed_containers(pod, None))
+        not pod.terminating and (pod.ended or _crashed_containers(pod, None))
         for pod in _all_pods(replica)
     )
 
@@ -85,7 +88,7 @@ def _due_now(group: Group, key: ReplicaKey, context: PlanInput, findings: Findin
     for position, pod in replica.pods.items():
         failure = context.failures.get(Slot(group.ordinal, *key, position))
         own = failure if failure is not None and failure.pod_uid == pod.uid else None
-        if (due := recovery_due(pod, own, context.spec, alone=replica.size == 1)) is not None:
+        if (due := _recovery_due(pod, own, context.spec, alone=replica.size == 1)) is not None:
             failing[position] = due, _has_evidence(pod, own)
     if not failing:
         replica.failing_since = None
@@ -170,3 +173,57 @@ def _leave_unknown_revision(
     else:
         scaling.update_group(group, context)
         scaling.scale_roles(group, context, findings)
+
+
+def _recovery_due(pod: Pod, failure: Failure | None, spec: Spec, *, alone: bool) -> datetime | None:
+    """None if nothing is wrong that recovery acts on. `failure` is the pod's own, if known."""
+    if pod.ended:
+        return EPOCH  # it cannot recover by itself, so a grace period would be lost time
+    if pod.ready or spec.recovery is RecoveryPolicy.NONE:
+        return None
+    if has_lost_node(pod):
+        return (pod.changed_at("Ready") or EPOCH) + spec.grace
+    crashed = _crashed_containers(pod, failure)
+    if not crashed:
+        return None
+    exits = [
+        (c.last_exit and c.last_exit.finished_at) or pod.metadata.creation_timestamp
+        for c in crashed
+    ]
+    # Each further crash renews the exit time, but not the grace period.
+    first = [failure.first_seen_time] if failure and failure.reason in CRASHES else []
+    due = min(exits + first) + spec.grace
+    if alone and all(c.restart_count <= (1 if c.state.running else 0) for c in crashed):
+        # It has no peers to bring back in step, and a new pod would only load all over again.
+        starts = [c.running_since + _load_allowance(pod) for c in crashed if c.running_since]
+        due = max(due, *starts, max(exits) + _RESTART_ALLOWANCE)
+    return due
+
+
+def _crashed_containers(pod: Pod, failure: Failure | None) -> list[ContainerStatus]:
+    """The long-running containers that have exited since the pod was last Ready."""
+
+    def since_ready(container: ContainerStatus) -> bool:
+        if container.state.running is None:
+            return True
+        # The extractor saw every state, so its word beats a guess from timestamps.
+        if (
+            failure is not None
+            and failure.reason in CRASHES
+            and failure.container == container.name
+        ):
+            return True
+        if failure is not None and failure.reason == Reason.ENGINE_NOT_READY:
+            return False
+        return not served_in_this_run(pod, container)
+
+    return [c for c in pod.long_running if c.last_exit is not None and since_ready(c)]
+
+
+def _load_allowance(pod: Pod) -> timedelta:
+    budgets = [
+        probe.initial_delay_seconds + probe.period_seconds * probe.failure_threshold
+        for container in pod.spec.containers
+        if (probe := container.startup_probe)
+    ]
+    return timedelta(seconds=min(max(budgets), 2**31)) if budgets else _LOAD_ALLOWANCE

@@ -8,21 +8,21 @@ from plainserve.api import names
 from plainserve.api.kinds import ModelServing
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
-from plainserve.api.reasons import Reason
+from plainserve.api.reasons import POD_REASONS, Reason
 from plainserve.api.status import AVAILABLE, Component, ServingStatus
 from plainserve.failure.status import read_stored
 from plainserve_serving.planner.context import PlanInput
 from plainserve_serving.planner.layout import Group, Layout, Replica
 from plainserve_serving.planner.plan import observe_pods
 from plainserve_serving.planner.scaling import add_replica
+from plainserve_serving.spec.revisions import Revision
 
 T = TypeVar("T")
 
 
-def resume(
-    serving: ModelServing, known: Layout, pods: Mapping[Slot, Pod], context: PlanInput
-) -> Layout:
-    """`known` has what the stored status shows of the layout. The pods give the rest."""
+def resume(serving: ModelServing, pods: Mapping[Slot, Pod], context: PlanInput) -> Layout:
+    """The layout that the pods and the stored status show."""
+    known = _failed_replica(serving, pods, context.revisions)
     layout, status = observe_pods(known, pods, context), serving.status
     available = status.condition(AVAILABLE)
     if available is None:
@@ -45,6 +45,26 @@ def resume(
         were_whole = _were_whole(layout, status, context, failed) if unedited else set()
         _restore_replicas(layout, status, context, were_whole)
     return layout
+
+
+def _failed_replica(
+    serving: ModelServing, pods: Mapping[Slot, Pod], revisions: Mapping[str, Revision]
+) -> Layout:
+    """The replica whose failure is shown, if we stopped between its deletion and its return."""
+    info = serving.status.failure
+    slot = (
+        names.slot_of(serving.name, info.location) if info and info.reason in POD_REASONS else None
+    )
+    if info is None or slot is None or any(other[:3] == slot[:3] for other in pods):
+        return Layout()
+    revision = revisions.get(info.model_revision_name)
+    template = revision.roles.get(slot.role) if revision else None
+    if revision is None or template is None:
+        return Layout()
+    replica = Replica(revision.name, template.hash, template.size, attempts=info.attempts or 0)
+    return Layout(
+        {slot.group: Group(slot.group, revision.name, {(slot.role, slot.replica): replica})}
+    )
 
 
 def _were_ready(suspects: set[T], fewer: int, failed: T | None) -> set[T]:

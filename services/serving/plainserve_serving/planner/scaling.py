@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 
 from plainserve_serving.planner import rolling
-from plainserve_serving.planner.context import PlanInput
-from plainserve_serving.planner.findings import Findings
+from plainserve_serving.planner.context import Findings, PlanInput
 from plainserve_serving.planner.layout import Group, Layout, Replica, ReplicaKey
 from plainserve_serving.spec import RolloutPolicy, Spec
 

@@ -10,8 +10,7 @@ from plainserve.api.schema import serving as schema
 from plainserve.validation import rollout, structure
 from plainserve.validation.scheduling import DEFAULT, VOLCANO
 from plainserve.validation.violation import InvalidSpecError
-from plainserve_serving.spec.restarts import stamped
-from plainserve_serving.spec.revisions import Revision, RoleTemplate, revision_of
+from plainserve_serving.spec.revisions import Revision, RoleTemplate, revision_of, with_restarted_at
 from plainserve_serving.spec.validation import validate
 
 DEFAULT_MAX_PODS = 20_000
@@ -87,13 +86,15 @@ def read_spec(
     disrupted = spec.get("disruptionBudget", {}).get("maxUnavailable", 1)
     patience = timedelta(seconds=strategy.get("rollbackAfterSeconds", _ROLLBACK_AFTER_SECONDS))
     return Spec(
-        revision=revision_of(stamped(template["roles"], spec.get("restartedAt", ""))),
-        groups=_target(
+        revision=revision_of(with_restarted_at(template["roles"], spec.get("restartedAt", ""))),
+        groups=_rollout_policy(
             spec["replicas"],
             strategy.get("rollingUpdateConfiguration", {}),
             rollout.surge_of(strategy, spec["replicas"]),
         ),
-        roles={role["name"]: _target(role["replicas"], role, 0) for role in template["roles"]},
+        roles={
+            role["name"]: _rollout_policy(role["replicas"], role, 0) for role in template["roles"]
+        },
         by_role=strategy.get("type") == rollout.BY_ROLE,
         recovery=RecoveryPolicy(spec["recoveryPolicy"]),
         grace=timedelta(seconds=min(template["restartGracePeriodSeconds"], _LONGEST_GRACE_SECONDS)),
@@ -111,7 +112,7 @@ def _settings(role: Json) -> Json:
     return {field: value for field, value in role.items() if not field.endswith("Template")}
 
 
-def _target(count: int, limits: Json, surge: int) -> RolloutPolicy:
+def _rollout_policy(count: int, limits: Json, surge: int) -> RolloutPolicy:
     unavailable = rollout.resolve(limits.get("maxUnavailable", 1), count, round_up=False)
     return RolloutPolicy(
         count,

@@ -1,4 +1,4 @@
-"""Finds a ModelServing's last valid spec again, if serving starts while the present one is not.
+"""Stores a ModelServing's last valid spec, and reads it back after a restart of serving.
 
 The ControllerRevision of that spec has its templates, and an annotation on it has the rest.
 """
@@ -12,7 +12,7 @@ import msgspec
 
 from plainserve.api import labels
 from plainserve.api.kinds import ControllerRevision, ModelServing
-from plainserve.api.meta import Json, Object
+from plainserve.api.meta import Json, Object, Record
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
 from plainserve.api.revisions import by_original_name
@@ -22,6 +22,10 @@ from plainserve_serving.spec.revisions import Revision, read_revision
 
 # All of an object's annotations may take 256 KiB. Only a plugin's settings could come near that.
 _MOST_BYTES = 2**16
+
+
+class _RestartSetting(Record, frozen=True):
+    restarted_at: str = ""
 
 
 def record_of(spec: Spec) -> Json:
@@ -73,7 +77,7 @@ def _candidates(
         *others, last = sorted(revisions.values(), key=_order)
         if not others or _order(last) > _order(others[-1]):
             yield from _recorded(last)
-    # The first release kept no record. Then what runs is taken to be what was wanted.
+    # An earlier version kept no record. Then what runs is taken to be what was wanted.
     staying = {slot: pod for slot, pod in pods.items() if not pod.terminating}
     in_use = Counter(pod.metadata.labels.get(labels.REVISION) for pod in staying.values())
     for name, _ in in_use.most_common():
@@ -106,3 +110,33 @@ def _as_running(present: Json, revision: Revision, pods: Mapping[Slot, Pod]) -> 
     template = present.get("template", {}) | {"roles": roles}
     yield {"schedulerName": scheduler} | present | groups | {"template": template}
     yield groups | {"schedulerName": scheduler, "template": {"roles": roles}}
+
+
+def with_last_restart(
+    serving: ModelServing, earlier: Spec | None, revisions: Mapping[str, ControllerRevision]
+) -> Json:
+    """The spec, with the `restartedAt` that it may have lost, as to `kubectl replace`.
+
+    The loss would otherwise restart its pods. `earlier` is the last valid spec, if this run of
+    serving has seen one.
+    """
+    spec = serving.decode_spec()
+    if spec.get("restartedAt"):
+        return spec
+    last = earlier.settings.get("restartedAt") if earlier else _stored_restart(serving, revisions)
+    return spec | {"restartedAt": last} if last else spec
+
+
+def _stored_restart(serving: ModelServing, revisions: Mapping[str, ControllerRevision]) -> str:
+    if stored := revisions.get(f"{serving.name}-{serving.status.update_revision}"):
+        return _recorded_restart(stored)
+    # A restore drops the status. `plainserve restart` writes times, of which the last sorts last.
+    return max(map(_recorded_restart, revisions.values()), default="")
+
+
+def _recorded_restart(stored: ControllerRevision) -> str:
+    text = stored.metadata.annotations.get(labels.ACCEPTED_SPEC, "{}")
+    try:
+        return msgspec.json.decode(text, type=_RestartSetting).restarted_at
+    except msgspec.DecodeError:
+        return ""

@@ -3,16 +3,20 @@
 import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from msgspec.structs import replace
 
-from plainserve.api import kinds, labels, names
+from plainserve.api import kinds, labels, names, reasons
 from plainserve.api.kinds import ModelServing
 from plainserve.api.reasons import POD_REASONS, Reason
 from plainserve.api.status import (
     AVAILABLE,
+    PROGRESSING,
+    UPDATE_IN_PROGRESS,
     Address,
     Component,
+    Condition,
     Copies,
     FailureInfo,
     ModelState,
@@ -20,18 +24,17 @@ from plainserve.api.status import (
     ServingStatus,
     States,
     Transition,
+    set_conditions,
 )
 from plainserve.failure import Failure, message
 from plainserve.failure.message import with_second
 from plainserve.failure.status import dated, info_of, invalid_spec, read_stored
 from plainserve.validation.violation import Violation
-from plainserve_serving.failures.index import FailureIndex
 from plainserve_serving.planner import rolling
 from plainserve_serving.planner.context import PlanInput
 from plainserve_serving.planner.layout import Layout
 from plainserve_serving.spec.validation import ROLES
-from plainserve_serving.status.conditions import conditions_of, scale_selector
-from plainserve_serving.status.counts import GroupCount, ReplicaCounts
+from plainserve_serving.status.counts import FailureIndex, GroupCount, ReplicaCounts
 
 _LISTED_GROUPS = 10
 _NO_STATUS = ServingStatus()
@@ -62,6 +65,37 @@ def build_status(
     inputs: StatusInputs,
 ) -> ServingStatus:
     return _StatusBuilder(serving, layout, counts, context, inputs).status()
+
+
+def conditions_of(
+    serving: ModelServing,
+    info: FailureInfo | None,
+    progress: str,
+    *,
+    available: bool,
+    updating: bool,
+    now: datetime,
+) -> tuple[Condition, ...]:
+    """A ModelServing's three conditions."""
+    if available:
+        plain = reasons.ALL_GROUPS_READY, progress
+    else:
+        plain = reasons.GROUPS_UPDATING if updating else reasons.GROUP_PROGRESSING, progress
+    shown = (info.reason, info.message) if info else plain
+    active = None if available else UPDATE_IN_PROGRESS if updating else PROGRESSING
+    # The idle one of the two says only why it is idle, so that it does not change with the other.
+    idle = (
+        plain
+        if available
+        else (plain[0], "An update is in progress." if updating else "No update is in progress.")
+    )
+    wanted = [
+        (kind, kind == active, *(shown if kind == active else idle))
+        for kind in (PROGRESSING, UPDATE_IN_PROGRESS)
+    ]
+    return set_conditions(
+        serving.status, [(AVAILABLE, available, *shown), *wanted], serving.metadata.generation, now
+    )
 
 
 class _StatusBuilder:
@@ -141,7 +175,7 @@ class _StatusBuilder:
             current_replicas=counts[GroupCount.UPDATED] if settled else outdated,
             current_revision=self._context.current_revision if outdated else spec.revision.name,
             update_revision=spec.revision.name,
-            label_selector=scale_selector(serving),
+            label_selector=labels.scale_selector(serving.name),
         )
 
     def _missing_half(self) -> list[Violation]:

@@ -24,7 +24,7 @@ _INTERVAL_PER_MODEL = timedelta(seconds=0.5)
 _STALE_AFTER = timedelta(seconds=30)
 
 
-class Starting(NamedTuple):
+class ProgressReports(NamedTuple):
     """What the extractor says now."""
 
     reports: Mapping[str, PodProgress]

@@ -20,18 +20,16 @@ from plainserve.failure.ranking import rank
 from plainserve.validation.violation import Violation
 from plainserve_serving.failures import slots
 from plainserve_serving.failures.history import FailureHistory
-from plainserve_serving.failures.index import FailureIndex
-from plainserve_serving.failures.restore import restore_failures
-from plainserve_serving.failures.tracker import FailureTracker
-from plainserve_serving.failures.write_failures import Write, stuck_failure, write_failure
-from plainserve_serving.planner.children import ChildIndex, Groups
+from plainserve_serving.failures.rejections import Write, stuck_failure, write_failure
+from plainserve_serving.failures.tracker import FailureTracker, restore_failures
+from plainserve_serving.planner.child_index import ChildIndex, Groups
 from plainserve_serving.planner.context import PlanInput
 from plainserve_serving.planner.layout import Layout
 from plainserve_serving.planner.plan import observe_pods
 from plainserve_serving.spec.revisions import Revision
 from plainserve_serving.status.builder import StatusInputs, build_status
-from plainserve_serving.status.counts import ReplicaCounts
-from plainserve_serving.status.progress import ProgressPacer, Starting, StartingPods
+from plainserve_serving.status.counts import FailureIndex, ReplicaCounts
+from plainserve_serving.status.progress import ProgressPacer, ProgressReports, StartingPods
 from plainserve_serving.status.without_plan import invalid_status
 from plainserve_serving.updates import rollback
 from plainserve_serving.updates.trigger import Trigger, first_trigger
@@ -93,7 +91,7 @@ class StatusState:
         self,
         serving: ModelServing,
         result: WorkloadResult,
-        starting: Starting | None,
+        starting: ProgressReports | None,
         now: datetime,
     ) -> ServingStatus:
         """`starting` is None while the extractor is silent."""

@@ -21,11 +21,11 @@ from plainserve.api.status import (
 from plainserve.failure.message import being_deleted
 from plainserve.failure.status import dated, info_of, invalid_spec
 from plainserve.validation.violation import Violation
-from plainserve_serving.failures.write_failures import stuck_failure
-from plainserve_serving.planner.children import ChildIndex
+from plainserve_serving.failures.rejections import stuck_failure
+from plainserve_serving.planner.child_index import ChildIndex
 from plainserve_serving.planner.layout import Group, Layout, observe
 from plainserve_serving.spec.revisions import Revision, read_revision
-from plainserve_serving.status.conditions import conditions_of, scale_selector
+from plainserve_serving.status.builder import conditions_of
 
 
 def invalid_status(
@@ -48,7 +48,7 @@ def invalid_status(
         replicas=len(groups),
         available_replicas=ready,
         components={role: recounted(role, c) for role, c in stored.components.items()},
-        label_selector=scale_selector(serving),
+        label_selector=labels.scale_selector(serving.name),
         model_status=ModelStatus(
             available=ready > 0,
             transition_status=Transition.INVALID_SPEC,

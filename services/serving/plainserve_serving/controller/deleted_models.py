@@ -1,15 +1,23 @@
-"""Deletes by force the pods of a deleted model whose node is lost, as no kubelet will end them.
+"""Finishes what the garbage collector cannot do for a deleted ModelServing.
 
-The planner does the same for the pods of a model that still exists.
+No kubelet will end a pod whose node is lost, so it is deleted by force. The planner does the same
+for the pods of a model that still exists.
 """
 
+import msgspec
+
 from plainserve.api import kinds
+from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import Key, utc_now
 from plainserve.api.pod import Pod
+from plainserve.api.revisions import is_canonical
+from plainserve.kube.backoff import WriteBackoff
 from plainserve.kube.client import Client
 from plainserve.kube.controller import Controller
 from plainserve_serving.controller.caches import Caches
+from plainserve_serving.controller.executor import Executor
 from plainserve_serving.manifests.children import is_ours
+from plainserve_serving.planner.dependents import Change
 from plainserve_serving.planner.plan import has_no_kubelet
 
 # The model may be deleted after its pod has last changed.
@@ -51,3 +59,17 @@ def _is_lost(pod: Pod) -> bool:
     if not owner or owner.kind != kinds.MODEL_SERVING.name:
         return False
     return is_ours(pod) and has_no_kubelet(pod)
+
+
+async def release_old_revisions(client: Client, caches: Caches, serving: ModelServing) -> None:
+    """The garbage collector cannot patch the ControllerRevisions whose JSON is not canonical.
+
+    Earlier versions stored such ones, and an orphan deletion would wait for them for ever.
+    """
+    changes = []
+    for revision in caches.revisions.store.children(serving.key):
+        if revision.is_controlled_by(serving.uid) and not is_canonical(revision.data):
+            others = [o for o in revision.metadata.owner_references if o.uid != serving.uid]
+            patch = {"metadata": {"ownerReferences": msgspec.to_builtins(others)}}
+            changes.append(Change(kinds.CONTROLLER_REVISION, revision, patch))
+    await Executor(client, caches, WriteBackoff()).change(changes)
