@@ -69,7 +69,8 @@ async def test_in_a_storm_a_budget_is_written_only_to_protect_more(plane, client
     for pod in world.pods.values():
         caches.pods.store.observe(replace(pod, metadata=replace(pod.metadata, namespace=namespace)))
     events = EventRecorder(client, bursts, kinds.MODEL_SERVING, "test")
-    keeper = BudgetKeeper(client, caches, namespace, events, bursts, "")
+    # A ClusterRole owns the budget, or the garbage collector would take it for an orphan.
+    keeper = BudgetKeeper(client, caches, namespace, events, bursts, "view")
 
     async def plan():
         decided = world.step()
