@@ -23,15 +23,20 @@ from plainserve.engines.{name}.launch import {title}
 BACKENDS = {{"{title}": {title}()}}
 """
 LAUNCH = """
-from plainserve.engines.engine import Engine, literal
+from plainserve.engines.config import as_text, escaped, for_kubelet, with_value
+from plainserve.engines.engine import Engine
 
 
 class {title}(Engine):
     name, title = "{name}", "{title}"
 
     def command(self, launch):
-        port = str(launch.worker.config.port)
-        return {{"command": ["{name}-serve"], "args": literal([launch.model_path, "--port", port])}}
+        config = launch.worker.config
+        values = {{"host": launch.any_address, "port": config.port}} | config.values
+        arguments = [escaped(launch.model_path)]
+        for flag, value in values.items():
+            arguments += with_value(flag, as_text(value))
+        return {{"command": ["{name}-serve"], "args": list(map(for_kubelet, arguments))}}
 """
 LOG = """
 from plainserve.engines.log_profile import LEVEL, Profile

@@ -9,7 +9,8 @@ An engine's folder holds:
   apply, and the catalogue's `hint_for` cannot name the engine.
 - `memory.py`, with `ESTIMATOR`, a `estimator.Estimator`. Without it, `fit` answers Unknown.
 
-The last two are imported on first use, so that a program loads only what it needs.
+The last two are imported on first use, so that a program loads only what it needs. After a
+change to the list, run `make generate`. tests/unit/test_engine_registry.py has a small example.
 """
 
 from importlib import import_module
