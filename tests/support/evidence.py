@@ -4,8 +4,8 @@ from plainserve.api import kinds
 from plainserve_localcluster.processes import wait_until
 from tests.support import asking
 from tests.support.crashes import CUDA_OOM
+from tests.support.engine_logs import traceback, vllm_crash
 from tests.support.manifests import booster, template, worker
-from tests.unit.evidence.engine_logs import traceback, vllm_crash
 
 OOM_LOG = vllm_crash(CUDA_OOM)
 OTHER_LOG = vllm_crash("RuntimeError: No CUDA GPUs are available")

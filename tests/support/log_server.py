@@ -37,6 +37,7 @@ class LogServer(ThreadingHTTPServer):
         return self
 
     def __exit__(self, *_):
+        self._cluster.request("DELETE", _NODES.path("", NODE))
         self.shutdown()
         self.server_close()
 

@@ -3,12 +3,13 @@
 import copy
 import json
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import msgspec
 
 from plainserve.api.pod import Pod
-from tests.support.stack import RECORDINGS
 
+RECORDINGS = Path(__file__).resolve().parents[1] / "recordings"
 T0 = datetime(2026, 1, 1, tzinfo=UTC)
 
 

@@ -13,7 +13,7 @@ from plainserve.service import proto_conversion
 from plainserve.validation.violation import Violation
 from plainserve_serving.failures import rejections
 from tests.support.pods import at
-from tests.unit.test_recordings import EXPECTED, replay
+from tests.unit.extractor.test_recordings import EXPECTED, replay
 
 QUOTA = 'pods "m-0" is forbidden: exceeded quota: gpus, used: 8'
 REJECTIONS = {

@@ -16,11 +16,11 @@ from plainserve_extractor.grpc import server
 
 
 def _workload_names(text: str) -> list[str]:
-    check = flags.one_of("all", "lws", *membership.WORKLOADS, *membership.BUILT_IN)
+    check = flags.one_of("all", "lws", *membership.OPERATORS, *membership.BUILT_IN)
     names = [check(name.strip()) for name in text.split(",")]
     # Most of a cluster's Deployments hold no model, so "all" means the operators' kinds only.
     if "all" in names:
-        names += membership.WORKLOADS
+        names += membership.OPERATORS
     return ["modelserving", *("leaderworkerset" if name == "lws" else name for name in names)]
 
 

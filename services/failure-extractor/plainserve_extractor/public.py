@@ -1,6 +1,5 @@
 """What the CLI may use of the extractor's pure parts. controller/public.py has those that read."""
 
-from plainserve.adapters.membership import WORKLOADS, built_in_membership, membership
 from plainserve_extractor.classifier import classify
 from plainserve_extractor.classifier.classification import to_failure
 from plainserve_extractor.classifier.pod_rules import Thresholds
@@ -16,16 +15,13 @@ from plainserve_extractor.diagnosis import Diagnosis
 from plainserve_extractor.diagnosis.logs import diagnose, has_served
 
 __all__ = [
-    "WORKLOADS",
     "Diagnosis",
     "Readings",
     "Step",
     "Thresholds",
-    "built_in_membership",
     "classify",
     "diagnose",
     "has_served",
-    "membership",
     "next_source",
     "obstacle_of",
     "progress_of",

@@ -1,13 +1,16 @@
+"""The causes in the messages that Kubernetes puts in a pod's status and Events."""
+
 import json
 from functools import partial
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plainserve_extractor.diagnosis import Diagnosis
-from plainserve_extractor.diagnosis.status_text import (
+from plainserve.failure.causes import HINTS
+from plainserve_extractor.public import Diagnosis
+from tests.support.pods import RECORDINGS
+from tests.unit.extractor.statuses import (
     container_config,
     container_start,
     image_pull,
@@ -15,7 +18,6 @@ from plainserve_extractor.diagnosis.status_text import (
     scheduling,
 )
 
-RECORDINGS = Path(__file__).parents[2] / "recordings"
 pull = partial(image_pull, "ErrImagePull")
 
 
@@ -146,7 +148,9 @@ EXAMPLES = {
 def test_cause(read, cause, message):
     diagnosis = read(message)
     assert (diagnosis.cause, diagnosis.evidence) == (cause, message)
-    assert bool(diagnosis.hint) == bool(cause)
+    # A stalled pod keeps the general fix that goes with its reason.
+    assert bool(diagnosis.hint) == (bool(cause) or read is pod_event)
+    assert cause or diagnosis.hint in {"", HINTS["container_not_created"]}
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from tests.support.crashes import ago, crash, play, stamp, warn
+from tests.support.engine_logs import API_SERVER, LOADED, SERVING, STARTING
 from tests.support.evidence import CRASHED, OOM_LOG, bare_pod, new_model, once_read
 from tests.support.manifests import booster, image, worker
 from tests.support.stack import metric
-from tests.unit.evidence.engine_logs import API_SERVER, LOADED, SERVING, STARTING
 
 LOOPBACK = f"{STARTING}Starting vLLM server on http://127.0.0.1:8000\n"
 REFUSED = "Startup probe failed: dial tcp 10.0.0.7:8000: connect: connection refused"

@@ -15,14 +15,14 @@ from plainserve.failure.causes import (
     Weight,
     first_match,
 )
+from plainserve.failure.retries import FUTILE, PASSING
 from plainserve.failure.status import read_stored
-from plainserve_extractor.diagnosis import status_text
-from plainserve_extractor.diagnosis.logs import diagnose
-from plainserve_extractor.diagnosis.signals import SIGNALS
+from plainserve_extractor.public import diagnose
 from plainserve_serving.failures import rejections
-from tests.unit.evidence.engine_logs import sglang_crash, vllm_crash
+from tests.support.engine_logs import sglang_crash, vllm_crash
+from tests.unit.extractor import statuses
+from tests.unit.extractor.statuses import EXIT_CODES
 
-EXIT_CODES = {signal.name: 128 + signal.number for signal in SIGNALS}
 IN_LOGS = [
     diagnose,
     lambda line: diagnose(vllm_crash(line)),
@@ -33,12 +33,12 @@ READERS = {
     Source.DOWNLOAD: IN_LOGS,
     Source.ENGINE: IN_LOGS,
     Source.SIGNAL: [lambda name: diagnose("", exit_code=EXIT_CODES[name])],
-    Source.SCHEDULER: [status_text.scheduling],
-    Source.IMAGE: [partial(status_text.image_pull, "ErrImagePull")],
-    Source.CONFIG: [status_text.container_config],
-    Source.START: [status_text.container_start],
-    Source.NODE: [status_text.node_verdict],
-    Source.EVENT: [status_text.pod_event],
+    Source.SCHEDULER: [statuses.scheduling],
+    Source.IMAGE: [partial(statuses.image_pull, "ErrImagePull")],
+    Source.CONFIG: [statuses.container_config],
+    Source.START: [statuses.container_start],
+    Source.NODE: [statuses.node_verdict],
+    Source.EVENT: [statuses.pod_event],
     Source.REJECTION: [lambda text: rejections.by_server(text).rule],
     Source.FIELDS: [],
 }
@@ -95,6 +95,11 @@ def test_every_example_gets_its_rule_from_the_real_reader(rule):
     recognised = {s: {e for e in rule.examples if is_recognised(e, s)} for s in rule.sources}
     assert set(rule.examples) - set().union(*recognised.values()) == set()
     assert [source for source in recognised if READERS[source] and not recognised[source]] == []
+
+
+def test_each_cause_in_retries_toml_is_in_the_catalogue_and_in_one_list():
+    assert {rule.cause for rule in RULES} >= FUTILE | PASSING
+    assert not FUTILE & PASSING
 
 
 @pytest.mark.parametrize(

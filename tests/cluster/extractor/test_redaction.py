@@ -6,11 +6,11 @@ import json
 from plainserve_localcluster.processes import wait_until
 from tests.support import asking
 from tests.support.crashes import crash, warn
+from tests.support.engine_logs import vllm_crash
 from tests.support.evidence import (
     CRASHED,
     new_model,
 )
-from tests.unit.evidence.engine_logs import vllm_crash
 
 
 def test_planted_secrets_appear_nowhere(stack, logs):

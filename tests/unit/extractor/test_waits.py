@@ -1,29 +1,29 @@
 """Which delays are waits and which are failures, at times that a cluster test cannot reach."""
 
+from unittest import mock
+
 import msgspec
 import pytest
 
-from plainserve.api.meta import ObjectMeta
 from plainserve.api.reasons import is_wait
 from plainserve.failure.ending import is_disproved
 from plainserve.failure.lifetime import merge_failure
-from plainserve_extractor.classifier import History, classify, startup, with_evidence
-from plainserve_extractor.classifier.classification import to_failure
-from plainserve_extractor.classifier.evidence import PodEvent, conclude, with_node_news
-from plainserve_extractor.classifier.pod_rules import Thresholds
-from plainserve_extractor.diagnosis import Diagnosis
-from plainserve_extractor.diagnosis.stages import LogProgress, advance
+from plainserve_extractor.classifier import with_evidence
+from plainserve_extractor.controller.public import read_evidence
+from plainserve_extractor.public import obstacle_of, to_failure
 from tests.support.pods import at, condition, container, exited, pod, running, waiting
+from tests.unit.extractor import reading
+from tests.unit.extractor.reading import probe_fails, step, with_reading
 
 NO_GPU = "0/3 nodes are available: 3 Insufficient nvidia.com/gpu."
 
 
 def follow(state, seconds, history=None):
-    return classify(history, state, at(seconds), Thresholds())
+    return reading.follow(state, at(seconds), history)
 
 
 def event(seconds, reason, message="", kind="Normal"):
-    return PodEvent(ObjectMeta(), kind, reason, message, last_timestamp=at(seconds))
+    return reading.event(at(seconds), reason, message, kind)
 
 
 def unscheduled(message):
@@ -31,9 +31,14 @@ def unscheduled(message):
     return pod(conditions=[refused], spec={"nodeName": ""}, phase="Pending")
 
 
+def time_is(seconds):
+    return mock.patch(f"{read_evidence.__module__}.utc_now", return_value=at(seconds))
+
+
 def after_reading(state, seconds, events):
     history = follow(state, seconds)
-    better = with_node_news(history.classification, state, events, at(seconds))
+    with time_is(seconds):
+        better = with_reading(state, history, events=events)
     return follow(state, seconds, with_evidence(history, better, state, at(seconds)))
 
 
@@ -102,7 +107,7 @@ PULLING = event(400, "Pulling", 'Pulling image "vllm"')
 
 
 def read_stall(history, events):
-    better = conclude(history.classification, Diagnosis(), events)
+    better = with_reading(CREATING, history, events=events)
     return follow(CREATING, 500, with_evidence(history, better, CREATING, at(500)))
 
 
@@ -112,7 +117,7 @@ def test_a_stall_is_a_failure_only_while_the_kubelets_last_word_is_a_warning():
     stuck = read_stall(silent, [STUCK])
     assert (stuck.failure.cause, is_wait(stuck.failure)) == ("VolumeMountFailed", False)
     pulling = read_stall(stuck, [STUCK, PULLING]).failure
-    assert (pulling.evidence, is_wait(pulling)) == (PULLING.message, True)
+    assert (pulling.evidence, is_wait(pulling)) == (PULLING["message"], True)
 
 
 def test_a_node_that_says_nothing_of_its_pod_is_no_wait():
@@ -120,13 +125,11 @@ def test_a_node_that_says_nothing_of_its_pod_is_no_wait():
     assert (failure.cause, is_wait(failure)) == ("KubeletNotResponding", False)
 
 
-def obstacle(line, probe_error="", *, seconds=20, probe=None, others=()):
+def early_failure(line, probe_error="", *, seconds=20, probe=None, others=()):
     engine = {"name": "engine", "startupProbe": probe or {}}
     state = pod(container(running(0)), *others, spec={"containers": [engine]})
-    seen = event(seconds, "Unhealthy", f"Startup probe failed: {probe_error}", "Warning")
-    log = advance(LogProgress(), line, at(0))
-    readings = startup.Readings(log, seen if probe_error else None, at(seconds))
-    found = startup.obstacle_of(state, startup.step_of(state, History()), readings)
+    error = probe_error and f"Startup probe failed: {probe_error}"
+    found = obstacle_of(state, step(state), probe_fails(state, line, error, seconds))
     return found and to_failure(found, state, at(seconds))
 
 
@@ -146,18 +149,18 @@ PROXY = container(running(0), name="proxy", ready=True)
 )
 def test_a_loopback_host_is_named_at_once(line):
     for failure in (
-        obstacle(line, probe={"httpGet": {"port": 8000}}, seconds=0),
-        obstacle(line, REFUSED.format(8000), others=[PROXY]),
+        early_failure(line, probe={"httpGet": {"port": 8000}}, seconds=0),
+        early_failure(line, REFUSED.format(8000), others=[PROXY]),
     ):
         assert (failure.reason, failure.cause) == ("EngineNotReady", "LoopbackHost")
         assert "127.0.0.1:8000" in failure.evidence
 
 
 def test_loopback_is_no_fault_where_the_probe_can_reach_it():
-    assert not obstacle(LOOPBACK, probe={"httpGet": {"port": 8000, "host": "127.0.0.1"}})
-    assert not obstacle(LOOPBACK, probe={"httpGet": {"port": 8000}}, others=[PROXY])
-    assert not obstacle(LOOPBACK, "dial tcp 127.0.0.1:8000: connect: connection refused")
-    assert not obstacle(LOOPBACK, REFUSED.format(8443), others=[PROXY])
+    assert not early_failure(LOOPBACK, probe={"httpGet": {"port": 8000, "host": "127.0.0.1"}})
+    assert not early_failure(LOOPBACK, probe={"httpGet": {"port": 8000}}, others=[PROXY])
+    assert not early_failure(LOOPBACK, "dial tcp 127.0.0.1:8000: connect: connection refused")
+    assert not early_failure(LOOPBACK, REFUSED.format(8443), others=[PROXY])
 
 
 @pytest.mark.parametrize(
@@ -170,13 +173,13 @@ def test_loopback_is_no_fault_where_the_probe_can_reach_it():
     ],
 )
 def test_a_probe_that_can_never_pass_is_a_failure_after_two_minutes(error, is_misdirected):
-    assert obstacle(ANY_HOST, error, seconds=119) is None
-    failure = obstacle(ANY_HOST, error, seconds=120)
+    assert early_failure(ANY_HOST, error, seconds=119) is None
+    failure = early_failure(ANY_HOST, error, seconds=120)
     assert (failure and failure.cause) == ("ProbeMisdirected" if is_misdirected else None)
 
 
-def test_a_restarted_extractor_does_not_clear_an_obstacle():
-    failure = obstacle(LOOPBACK, REFUSED.format(8000))
+def test_a_restarted_extractor_does_not_clear_an_early_failure():
+    failure = early_failure(LOOPBACK, REFUSED.format(8000))
     assert not is_disproved(failure, pod(container(running(0))))
     assert is_disproved(failure, pod(container(running(0), ready=True), ready=True))
 

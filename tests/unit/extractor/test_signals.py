@@ -2,18 +2,17 @@
 
 import pytest
 
-from plainserve_extractor.diagnosis import Diagnosis
-from plainserve_extractor.diagnosis.logs import diagnose
-from plainserve_extractor.diagnosis.signals import SIGNALS
-from tests.unit.evidence.engine_logs import LOADED, STARTING
+from plainserve_extractor.public import Diagnosis, diagnose
+from tests.support.engine_logs import LOADED, STARTING
+from tests.unit.extractor.statuses import EXIT_CODES
 
 
-@pytest.mark.parametrize("signal", SIGNALS, ids=lambda signal: signal.name)
+@pytest.mark.parametrize("signal", EXIT_CODES)
 def test_a_silent_death_quotes_nothing_and_names_the_signal(signal):
-    for code in (128 + signal.number, -signal.number):
+    for code in (EXIT_CODES[signal], 128 - EXIT_CODES[signal]):
         diagnosis = diagnose(STARTING + LOADED, exit_code=code)
         assert (diagnosis.evidence, bool(diagnosis.cause)) == ("", True)
-        assert signal.name in diagnosis.hint
+        assert signal in diagnosis.hint
 
 
 @pytest.mark.parametrize("code", [None, 0, 1, 9, 128, 255])

@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from plainserve.api.reasons import POD_REASONS
-from plainserve_extractor.classifier import classify
-from plainserve_extractor.classifier.pod_rules import Thresholds
+from plainserve_extractor.public import Thresholds, classify
 from tests.support.pods import at, condition, container, exited, pod, running, stamp, waiting
 
 BACK_OFF = waiting("CrashLoopBackOff")

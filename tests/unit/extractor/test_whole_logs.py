@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from plainserve_extractor.diagnosis import Diagnosis
-from plainserve_extractor.diagnosis.logs import diagnose
+from plainserve_extractor.public import Diagnosis, diagnose
 from tests.support.upstream import upstream
 
 REPORTS = tomllib.loads(Path(__file__).with_name("reports.toml").read_text())

@@ -7,24 +7,22 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from plainserve.api.meta import ObjectMeta
-from plainserve.api.pod import Pod, Terminated
+from plainserve.api.pod import Pod
 from plainserve.failure import EvidenceSource
 from plainserve.failure.lifetime import merge_failure
-from plainserve_extractor.classifier import classify, with_evidence
-from plainserve_extractor.classifier.evidence import PodEvent, conclude
-from plainserve_extractor.classifier.pod_rules import Thresholds
-from plainserve_extractor.diagnosis import Diagnosis
-from plainserve_extractor.diagnosis.log_lines import of_run
+from plainserve_extractor.classifier import with_evidence
+from plainserve_extractor.public import Diagnosis
+from tests.unit.extractor import reading
+from tests.unit.extractor.reading import event, with_reading
 
 END = datetime(2026, 3, 4, 10, 0, tzinfo=UTC)
-RUN = Terminated(started_at=END - timedelta(minutes=1), finished_at=END)
-WRAPPER = Diagnosis("RuntimeError: Engine core initialization failed.")
-OOM = Diagnosis("CUDA out of memory.", "GpuOutOfMemory", "Use more GPUs.")
+SECONDARY = "RuntimeError: Engine core initialization failed."
+OOM = "torch.OutOfMemoryError: CUDA out of memory."
 
 
 def crashed(code, message="", finished=END):
     run = {"exitCode": code, "message": message, "finishedAt": finished}
+    run["startedAt"] = END - timedelta(minutes=1)
     pod = {
         "metadata": {"name": "m-0-leader-0-0", "uid": "u", "resourceVersion": "1"},
         "spec": {"nodeName": "n", "containers": [{"name": "engine", "livenessProbe": {}}]},
@@ -33,13 +31,17 @@ def crashed(code, message="", finished=END):
     return msgspec.convert(pod, Pod)
 
 
-def classification(code, message=""):
-    return classify(None, crashed(code, message), END, Thresholds()).classification
+def follow(pod, history=None):
+    return reading.follow(pod, END, history)
+
+
+def read(pod, log="", events=()):
+    return with_reading(pod, follow(pod), log, events)
 
 
 def liveness(minutes_before):
     time = END - timedelta(minutes=minutes_before)
-    return PodEvent(ObjectMeta(), "Warning", message="Liveness probe failed", last_timestamp=time)
+    return event(time, "Unhealthy", "Liveness probe failed", "Warning")
 
 
 @pytest.mark.parametrize(
@@ -53,38 +55,31 @@ def liveness(minutes_before):
     ],
 )
 def test_a_log_counts_only_if_it_ends_within_the_run(stamp, kept):
-    assert of_run(f"{stamp}a\n{stamp}  b\n".encode(), RUN) == (b"a\n  b\n" if kept else b"")
+    better = read(crashed(1), f"{stamp}ValueError: a:\n{stamp}  b\n")
+    assert (better and better.diagnosis.evidence) == ("ValueError: a: b" if kept else None)
 
 
 @given(st.from_regex(rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(Z|[+-]\d\d:\d\d) ", fullmatch=True))
 def test_an_impossible_timestamp_is_no_error(stamp):
-    assert of_run(stamp + b"text", RUN) in (b"", b"text")
+    better = read(crashed(1), stamp.decode() + OOM)
+    assert better is None or better.diagnosis.evidence == OOM
 
 
-def test_a_wrapper_fills_a_silence_and_displaces_nothing():
-    assert conclude(classification(1, "ValueError: bad shape"), WRAPPER, []) is None
-    filled = conclude(classification(0), WRAPPER, [])
-    assert (filled.diagnosis, filled.source) == (WRAPPER, EvidenceSource.POD_STATUS)
+def test_a_secondary_error_is_quoted_only_where_nothing_else_is():
+    assert read(crashed(1, "ValueError: bad shape"), SECONDARY) is None
+    filled = read(crashed(0), SECONDARY)
+    assert (filled.diagnosis, filled.source) == (Diagnosis(SECONDARY), EvidenceSource.POD_STATUS)
 
 
 def test_a_probe_is_blamed_only_if_it_failed_lately_and_nothing_else_did():
-    assert (
-        conclude(classification(137), Diagnosis(), [liveness(1)]).diagnosis.cause
-        == "LivenessProbeFailed"
-    )
-    assert conclude(classification(137), Diagnosis(), [liveness(60)]) is None
-    assert conclude(classification(137), OOM, [liveness(1)]).diagnosis == OOM
+    assert read(crashed(137), "", [liveness(1)]).diagnosis.cause == "LivenessProbeFailed"
+    assert read(crashed(137), "", [liveness(60)]) is None
+    found = read(crashed(137), OOM, [liveness(1)]).diagnosis
+    assert (found.cause, found.evidence) == ("GpuOutOfMemory", OOM)
 
 
 def test_an_unknown_error_keeps_the_hint_about_the_probe():
-    assert (
-        "startupProbe"
-        in conclude(classification(137), Diagnosis("ValueError: odd"), []).diagnosis.hint
-    )
-
-
-def follow(pod, history=None):
-    return classify(history, pod, END, Thresholds())
+    assert "startupProbe" in read(crashed(137), "ValueError: odd").diagnosis.hint
 
 
 def test_a_kill_names_its_signal_and_quotes_no_harmless_line():
@@ -97,7 +92,7 @@ def test_an_unknown_error_in_the_log_replaces_the_signal_for_good():
     pod = crashed(134)
     history = follow(pod)
     assert history.failure.cause == "NativeCrash"
-    better = conclude(history.classification, Diagnosis("the stack is empty"), [])
+    better = read(pod, "ERROR:root:the stack is empty")
     failure = follow(pod, with_evidence(history, better, pod, END)).failure
     assert (failure.evidence, failure.cause, failure.hint) == ("the stack is empty", "", "")
 
@@ -132,16 +127,16 @@ NO_GPUS = "queue resource quota insufficient: insufficient nvidia.com/gpu"
 
 def group_event(message, minutes_before=0):
     time = END - timedelta(minutes=minutes_before)
-    return PodEvent(ObjectMeta(), "Normal", message=message, last_timestamp=time)
+    return event(time, "Unschedulable", message)
 
 
 def test_what_a_gang_lacks_stands_until_the_pod_says_something_else():
     pod = unscheduled(GANG)
     history = follow(pod)
-    assert conclude(history.classification, Diagnosis(), [group_event(NO_GPUS, 60)]) is None
+    assert read(pod, "", [group_event(NO_GPUS, 60)]) == history.classification
 
     events = [group_event(NO_GPUS, 1), group_event(f"1/1 tasks in gang unschedulable: {GANG}")]
-    better = conclude(history.classification, Diagnosis(), events)
+    better = read(pod, "", events)
     explained = follow(pod, with_evidence(history, better, pod, END))
     assert (explained.failure.cause, explained.failure.evidence) == ("InsufficientGpu", NO_GPUS)
 

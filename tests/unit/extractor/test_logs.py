@@ -1,3 +1,5 @@
+"""Which error of a log is chosen, and what is quoted of it."""
+
 import json
 import time
 import tracemalloc
@@ -7,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from plainserve.failure.causes import RULES
-from plainserve_extractor.diagnosis import Diagnosis
-from plainserve_extractor.diagnosis.logs import diagnose, last_line
-from tests.unit.evidence.engine_logs import (
+from plainserve_extractor.diagnosis.log_lines import LogTail
+from plainserve_extractor.diagnosis.logs import last_line
+from plainserve_extractor.public import Diagnosis, diagnose
+from tests.support.engine_logs import (
     API_SERVER,
     LOADED,
     SERVING,
@@ -59,7 +62,7 @@ def test_unknown_error_is_quoted(crash, error):
     assert diagnose(crash(error)) == Diagnosis(error)
 
 
-def test_wrapper_is_quoted_without_a_cause_when_it_is_all_there_is():
+def test_a_secondary_error_is_quoted_without_a_cause_when_it_is_all_there_is():
     assert diagnose(vllm_crash(OOM)[-2048:]) == Diagnosis(
         "RuntimeError: Engine core initialization failed. See root cause above."
     )
@@ -254,6 +257,31 @@ def test_100_megabytes_need_little_memory(filler):
     assert peak < 10_000_000
 
 
+ERROR = OOM.encode()
+BAR = b"\rDownloading:  50%|#####     | 1/2 [00:01<00:01,  1.0s/it]" * 100_000
+
+
+@pytest.mark.parametrize("piece", [4093, 256 * 1024])
+@pytest.mark.parametrize(
+    "parts",
+    [
+        (BAR, b"\n", ERROR, b"\n"),
+        (BAR, ERROR, b"\r\n"),
+        (ERROR, b"\n", BAR),
+        (ERROR, b"\n", b"x" * 6_000_000),
+        (b"INFO all is well\n" * 300_000, ERROR),
+    ],
+    ids=["after a bar", "on the bar's line", "before a bar", "before a long line", "many lines"],
+)
+def test_a_log_that_arrives_in_pieces_keeps_its_error_in_little_memory(parts, piece):
+    log, tail = b"".join(parts), LogTail()
+    for at in range(0, len(log), piece):
+        tail.add(log[at : at + piece])
+    assert tail.received == len(log)
+    assert len(bytes(tail)) <= 2 * 1024 * 1024
+    assert diagnose(bytes(tail)).evidence == diagnose(log).evidence == ERROR.decode()
+
+
 def test_an_endless_line_hides_nothing_before_it():
     assert diagnose(f"{OOM}\n" + "x" * 5_000_000).evidence == OOM
 
@@ -300,10 +328,10 @@ def test_the_fix_is_worded_for_the_program(context, words):
 @pytest.mark.parametrize("opening", ["", "ValueError: ", "level=error msg="])
 def test_long_lines_take_no_quadratic_time(opening, word):
     def seconds(length):
-        log = (opening + word * (length // len(word)) + "x\n") * (64_000 // length)
+        log = (opening + word * (length // len(word)) + "x\n") * (32_000 // length)
         started = time.process_time()
         diagnose(log)
         return time.process_time() - started
 
     short = seconds(1000)
-    assert seconds(8000) < 3 * short + 0.05
+    assert seconds(8000) < 3 * short + 0.025

@@ -2,32 +2,29 @@
 
 import itertools
 import tarfile
-from datetime import UTC, datetime
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from plainserve.api.meta import utc_now, whole_seconds
 from plainserve.api.status import Stage
 from plainserve_agent.download import progress as downloads
-from plainserve_extractor.diagnosis import probes
-from plainserve_extractor.diagnosis.stages import LogProgress, advance
+from plainserve_extractor.public import Readings, progress_of
+from tests.support.pods import RECORDINGS, at
 from tests.support.upstream import upstream
+from tests.unit.extractor.reading import STARTING_POD, log_after_each, probe_fails, readings, step
 
-NOW = datetime(2026, 3, 4, 10, 0, 0, tzinfo=UTC)
-RECORDED = Path(__file__).parents[2] / "recordings" / "logs"
+SGLANG_LISTENS = "The server is fired up and ready to roll!"
 
 
-def read(log):
-    return advance(LogProgress(), log, NOW)
+def read(log, known=None):
+    return readings(log, known=known and Readings(known)).log
 
 
 def stages_of(lines):
-    readings = itertools.accumulate(
-        lines, lambda known, line: advance(known, line, NOW), initial=LogProgress()
-    )
-    return [stage for stage, _ in itertools.groupby(reading.stage for reading in readings)]
+    return [stage for stage, _ in itertools.groupby(state.stage for state in log_after_each(lines))]
 
 
 def test_vllm_on_real_gpus_never_moves_backwards():
@@ -36,12 +33,15 @@ def test_vllm_on_real_gpus_never_moves_backwards():
         logs = [archive.extractfile(member).read().decode() for member in healthy]
     assert len(logs) == 43
     for log in logs:
-        assert stages_of(log.split("\n")) == [None, "LoadingWeights", "Compiling", "WarmingUp"]
-        assert (read(log).stage, read(log).address) == (Stage.WARMING_UP, "http://0.0.0.0:8000")
+        start, served, rest = log.partition("Application startup complete")
+        stretches = [*start.split("\n"), served + rest]
+        assert stages_of(stretches) == [None, "LoadingWeights", "Compiling", "WarmingUp"]
+        whole = read(log)
+        assert (whole.stage, whole.address) == (Stage.WARMING_UP, "http://0.0.0.0:8000")
 
 
 def test_real_llama_cpp():
-    log = (RECORDED / "llamacpp/killed.log").read_text()
+    log = (RECORDINGS / "logs/llamacpp/killed.log").read_text()
     assert stages_of(log.splitlines()) == [None, "LoadingWeights", "WarmingUp"]
     assert read(log).address == "http://127.0.0.1:59555"
 
@@ -59,7 +59,8 @@ def test_sglang_does_not_count_as_listening_while_it_warms_up():
     ]
     assert stages_of(lines) == [None, "LoadingWeights", "WarmingUp"]
     assert read("\n".join(lines)).listening_since is None
-    assert read("The server is fired up and ready to roll!").listening_since == NOW
+    before = whole_seconds(utc_now())
+    assert before <= read(SGLANG_LISTENS).listening_since <= utc_now()
 
 
 @pytest.mark.parametrize(
@@ -121,7 +122,7 @@ def test_times_are_those_of_the_kubelets_stamps():
     )
     found = read(log)
     assert [time.second for time in (found.since, found.moved_at, found.read_to)] == [1, 4, 7]
-    assert advance(found, log.splitlines()[-1], NOW) == found
+    assert read(log.splitlines()[-1], found) == found
 
 
 REFUSED = (
@@ -151,7 +152,9 @@ REFUSED = (
     ],
 )
 def test_a_probe_that_fails_on_an_engine_that_listens(address, event, is_fresh, words):
-    assert words in probes.explain(address, event, is_fresh=is_fresh)
+    line = f"Starting vLLM server on {address}" if address else SGLANG_LISTENS
+    known = replace(probe_fails(STARTING_POD, line, event, 20 if is_fresh else 0), read_at=at(20))
+    assert words in progress_of("m-0", step(STARTING_POD), known).detail
 
 
 PIECES = ["Starting to load model", "checkpoint shards: 999% Completed | 9/9", "Compiling a graph"]
@@ -173,9 +176,7 @@ PIECES += [
 
 @given(st.lists(st.lists(st.sampled_from(PIECES) | st.text(max_size=5)).map("".join)))
 def test_any_log_gives_a_phase_that_only_rises_and_a_clean_detail(stretches):
-    known = LogProgress()
-    for stretch in stretches:
-        before, known = known, advance(known, stretch, NOW)
+    for before, known in itertools.pairwise(log_after_each(stretches)):
         assert known.phase >= before.phase
         assert known.detail.isprintable()
         assert 0 <= (known.percent or 0) <= 100

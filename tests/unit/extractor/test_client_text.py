@@ -2,13 +2,10 @@
 
 import pytest
 
+from plainserve.api.meta import utc_now
 from plainserve.failure.causes import RULES, Source
-from plainserve_extractor.classifier import classify
-from plainserve_extractor.classifier.pod_rules import Thresholds
-from plainserve_extractor.diagnosis import Diagnosis, stages, status_text
-from plainserve_extractor.diagnosis.logs import diagnose
-from tests.support.pods import at, container, exited, pod, stamp
-from tests.unit.evidence.engine_logs import (
+from plainserve_extractor.public import Diagnosis, Thresholds, classify, diagnose
+from tests.support.engine_logs import (
     API_SERVER,
     LOADED,
     SERVING,
@@ -16,6 +13,9 @@ from tests.unit.evidence.engine_logs import (
     prefixed,
     traceback,
 )
+from tests.support.pods import at, container, exited, pod, stamp
+from tests.unit.extractor.reading import readings
+from tests.unit.extractor.statuses import pod_event
 
 PRIVATE = "Maria Quist maria@example.org 4111111111111111"
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
@@ -69,9 +69,10 @@ KNOWN = [
 @pytest.mark.parametrize("afterwards", ["", access(400) + access(200)], ids=["silent", "answers"])
 @pytest.mark.parametrize("engine", REFUSALS)
 def test_no_words_of_a_client_explain_a_kill(engine, afterwards):
+    silent = diagnose("", exit_code=137)
     for text in KNOWN:
         log = REFUSALS[engine](f"{text} {PRIVATE}") + afterwards
-        assert diagnose(log, exit_code=137) == diagnose("", exit_code=137), text
+        assert diagnose(log, exit_code=137) == silent, text
 
 
 @pytest.mark.parametrize("exit_code", [None, 0, 1, 139, 143])
@@ -205,7 +206,7 @@ def test_our_own_hang_check_is_believed():
     ],
 )
 def test_of_a_probes_output_only_the_kubelets_words_are_quoted(output, shown):
-    found = status_text.pod_event(f"Readiness probe failed: {output}")
+    found = pod_event(f"Readiness probe failed: {output}", was_ready=True)
     assert (found.cause, found.evidence) == (
         "ReadinessProbeFailed",
         f"Readiness probe failed{shown}",
@@ -218,6 +219,9 @@ def test_no_request_moves_the_progress():
         f"{HANDLER}Starting vLLM server on http://127.0.0.1:1/maria@example.org\n"
     )
     start = f"{STARTING}{LOADED}Starting vLLM server on http://0.0.0.0:8000\n{SERVING}"
-    honest = stages.advance(stages.LogProgress(), start, at(0))
-    assert stages.advance(stages.LogProgress(), start + sent, at(0)) == honest
-    assert stages.advance(honest, sent, at(0)) == honest
+    now = f"{utc_now().isoformat()} "
+    start, sent = prefixed(now, start), prefixed(now, sent)
+    honest = readings(start)
+    assert honest.log.address == "http://0.0.0.0:8000"
+    assert readings(start + sent).log == honest.log
+    assert readings(sent, known=honest).log == honest.log

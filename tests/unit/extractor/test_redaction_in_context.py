@@ -1,5 +1,7 @@
 """Secrets in pairs, prose, markup and argument lists, and ordinary text that looks alike."""
 
+import time
+
 import pytest
 
 from plainserve.failure.causes import RULES
@@ -155,32 +157,6 @@ def test_no_example_of_a_cause_loses_a_word():
     assert [text for text in examples if clean(text, 10_000) != text] == []
 
 
-@pytest.mark.parametrize(
-    "unit",
-    [
-        *(
-            "token ",
-            "token is ",
-            "token for ",
-            "echo ",
-            "a-",
-            "'a',",
-            "'a', \"",
-            "'token', '\\",
-            "<a>",
-            "<a ",
-            "<token>x",
-        ),
-        *("&lt;a&gt;", "name=a,value=", "name=a value='", "a=('", "&quot;a&quot;:'", "login "),
-        *("login -p ", "login -p '", "login -p ,", "-u a:,", "mc alias set ", "x is not a ", "'x"),
-        *("token_a=", "TOKEN_A=1,", "key:", "token=['", "<token>"),
-    ],
-)
-def test_repetitive_input_ends(unit):
-    """A pattern that rescans its input would run into the suite's time limit."""
-    assert len(clean(unit * 1_000_000, 200_000).encode()) <= 200_000
-
-
 @pytest.mark.parametrize("secret", ["hunter2hunter", "Zq8vLk2Pw9xTr4Ym7Bn3Cd5F", "p4ss/w@rd!"])
 @pytest.mark.parametrize(
     "form",
@@ -232,3 +208,31 @@ def test_a_secret_in_a_path(url, shown):
 )
 def test_what_only_looks_like_those_stays(text):
     assert clean(text) == text
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        *("a", "a=", "token=", "token: is ", "token='\\", "://a:", "?.", "eyJ", "\x1b[", "-u "),
+        *("token ", "token is ", "token for ", "echo ", "a-", "'a',", "'a', \"", "'token', '\\"),
+        *("<a>", "<a ", "<token>x"),
+        *("&lt;a&gt;", "name=a,value=", "name=a value='", "a=('", "&quot;a&quot;:'", "login "),
+        *("login -p ", "login -p '", "login -p ,", "-u a:,", "mc alias set ", "x is not a ", "'x"),
+        *("token_a=", "TOKEN_A=1,", "key:", "token=['", "<token>"),
+    ],
+)
+def test_repetitive_input_takes_no_quadratic_time(unit):
+    """A pattern that rescanned its input would take eight times as long on the one long line."""
+
+    def seconds(length):
+        started = time.process_time()
+        for _ in range(24_000 // length):
+            assert len(clean(unit * (length // len(unit)), length).encode()) <= length
+        return time.process_time() - started
+
+    short = seconds(3000)
+    assert seconds(24_000) < 3 * short + 0.05
+
+
+def test_a_huge_text_is_cut_to_its_limit():
+    assert len(clean("token is " * 1_000_000, 200_000).encode()) <= 200_000

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import asking
 from tests.support.crashes import CUDA_FIX, CUDA_OOM, ago, crash, play, stamp
+from tests.support.engine_logs import STARTING, traceback, vllm_crash
 from tests.support.evidence import (
     CRASHED,
     OOM_LOG,
@@ -16,7 +17,6 @@ from tests.support.evidence import (
 )
 from tests.support.manifests import role, serving
 from tests.support.models import is_ready
-from tests.unit.evidence.engine_logs import STARTING, traceback, vllm_crash
 
 
 @pytest.mark.parametrize("code", [1, 0])

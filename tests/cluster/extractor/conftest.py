@@ -2,21 +2,9 @@
 
 import pytest
 
-from plainserve import crds
-from plainserve_localcluster.control_plane import ControlPlane
-from plainserve_localcluster.services import Service
-from tests.support.log_server import API_SERVER_FLAGS, LogServer
+from tests.support.log_server import LogServer
 from tests.support.models import new_namespace
-from tests.support.stack import running_stack
-
-
-@pytest.fixture(scope="module")
-def plane(programs, tmp_path_factory):
-    directory = tmp_path_factory.mktemp("plane")
-    with ControlPlane(
-        programs, directory, crds.definitions(), api_server_flags=API_SERVER_FLAGS
-    ) as running:
-        yield running
+from tests.support.stack import ForkedService, running_stack
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +29,9 @@ def extractor(plane, tmp_path):
 
     def start(*flags, kubeconfig=plane.kubeconfig):
         namespace = new_namespace(plane.cluster)
-        service = Service("extractor", kubeconfig, tmp_path, [f"--namespace={namespace}", *flags])
+        service = ForkedService(
+            "extractor", kubeconfig, tmp_path, [f"--namespace={namespace}", *flags]
+        )
         started.append(service)
         service.start()
         service.wait_ready()

@@ -1,6 +1,5 @@
 """With --workloads, the extractor also classifies other operators' pods."""
 
-from plainserve_localcluster.services import Service
 from tests.support import asking
 from tests.support.crashes import crash
 from tests.support.evidence import (
@@ -8,6 +7,7 @@ from tests.support.evidence import (
     bare_pod,
     once_read,
 )
+from tests.support.stack import ForkedService
 
 
 def test_the_pods_of_other_operators_are_classified_on_request(plane, logs, extractor):
@@ -38,7 +38,7 @@ def test_the_pods_of_other_operators_are_classified_on_request(plane, logs, extr
         "both": ("ModelServing", "m", "", ""),
     }
 
-    by_default = Service(
+    by_default = ForkedService(
         "extractor", plane.kubeconfig, service.log.parent, [f"--namespace={namespace}"]
     )
     by_default.start()

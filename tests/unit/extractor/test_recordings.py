@@ -9,10 +9,8 @@ import pytest
 from plainserve.failure import message
 from plainserve.failure.lifetime import merge_failure
 from plainserve.service import proto_conversion
-from plainserve_extractor.classifier import classify
-from plainserve_extractor.classifier.pod_rules import Thresholds
-from tests.support.pods import recording
-from tests.support.stack import RECORDINGS
+from plainserve_extractor.public import Thresholds, classify
+from tests.support.pods import RECORDINGS, recording
 
 EXPECTED = json.loads((RECORDINGS / "expected.json").read_text())
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from plainserve_extractor.diagnosis.logs import diagnose
+from plainserve_extractor.public import diagnose
+from tests.support.engine_logs import sglang_crash, vllm_crash
 from tests.support.upstream import upstream
-from tests.unit.evidence.engine_logs import sglang_crash, vllm_crash
 
 EXAMPLES = [
     ("GatedModel", "OSError: You are trying to access a gated repo."),

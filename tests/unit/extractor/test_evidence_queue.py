@@ -9,9 +9,9 @@ import pytest
 
 from plainserve.api import labels
 from plainserve.api.meta import ObjectMeta
-from plainserve_extractor.classifier.pod_rules import Thresholds
 from plainserve_extractor.controller.tracker import Tracker
-from tests.unit.evidence.test_enrichment import END, crashed
+from plainserve_extractor.public import Thresholds
+from tests.unit.extractor.test_evidence import END, crashed
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory."
 

@@ -4,12 +4,12 @@ import pytest
 
 from plainserve.api import kinds
 from tests.support.crashes import ago, crash, play, stamp, warn
+from tests.support.engine_logs import STARTING, traceback
 from tests.support.evidence import (
     CRASHED,
     new_model,
     once_read,
 )
-from tests.unit.evidence.engine_logs import STARTING, traceback
 
 
 @pytest.mark.parametrize(
