@@ -26,7 +26,7 @@ from tests.support.models import new_namespace, uid, uids
 from tests.support.stack import ForkedService, Kubelet, Stack, kubectl
 from tests.support.upstream import REPO
 
-# As in docs/operations.md.
+# As in docs/operate/install.md.
 TAKING_OVER = {HELM_4: ["--take-ownership", "--server-side=false"], HELM_3: ["--take-ownership"]}
 
 
@@ -90,7 +90,7 @@ def test_the_crds_are_upgraded_and_never_deleted(plane, run, next_chart):
 
 
 @pytest.mark.parametrize("version", [HELM_4, HELM_3])
-def test_helm_takes_over_the_first_release_and_can_upgrade_it(
+def test_helm_takes_over_8605d91_and_can_upgrade_it(
     plane, run, version, next_chart, tmp_path
 ):
     deploy = released.check_out(tmp_path, "deploy") / "deploy"

@@ -33,7 +33,7 @@ def test_helm_finds_no_fault(version):
 def test_every_value_is_in_the_schema_and_in_the_docs():
     schema = json.loads((CHART / "values.schema.json").read_text())
     assert set(schema["properties"]) - {"global", "enabled"} == set(DEFAULTS)
-    page = (REPO / "docs/operations.md").read_text()
+    page = (REPO / "docs/reference/chart.md").read_text()
     assert [name for name in DEFAULTS if not re.search(rf"(?m)^\| [^|]*`{name}[`.]", page)] == []
 
 

@@ -15,27 +15,29 @@ from tests.support.upstream import REPO
 
 # The slow files start first, and in this order, so that the clusters end at about the same time.
 # The first two install plainserve themselves, and are best given a cluster that is new.
-SLOWEST = (
+ORDER = (
     "test_helm.py",
+    "test_alerts.py",
     "test_operations",
     "test_llamacpp.py",
-    "test_models.py",
     "test_spanning_engine.py",
+    "test_models.py",
     "test_waits_and_hangs.py",
 )
+# xdist books a cluster's next file once it has only two tests left, which is all that Helm's has.
+RUNS_WITH = {"test_alerts.py": "test_helm.py"}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Each file runs whole in one cluster, and so does the folder test_operations."""
 
-    def group(item):
+    def file(item):
         return item.nodeid.removeprefix("tests/e2e/").partition("::")[0].partition("/")[0]
 
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(group(item)))
-    ranks = {name: rank for rank, name in enumerate(SLOWEST)}
-    items.sort(key=lambda item: ranks.get(group(item), len(ranks)))
+        item.add_marker(pytest.mark.xdist_group(RUNS_WITH.get(file(item), file(item))))
+    items.sort(key=lambda item: ORDER.index(file(item)) if file(item) in ORDER else len(ORDER))
 
 
 def apply(*manifests):

@@ -30,7 +30,7 @@ def test_the_rules_pass_their_cases():
 
 def test_every_alert_has_a_case_and_is_documented():
     names = {rule["alert"] for group in GROUPS for rule in group["rules"]}
-    for file in (CASES, REPO / "docs/monitoring.md"):
+    for file in (CASES, REPO / "docs/reference/alerts.md"):
         assert set(re.findall(r"Plainserve\w+", file.read_text())) == names, file
 
 

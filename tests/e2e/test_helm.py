@@ -186,7 +186,7 @@ def test_the_tutorial_and_the_cookbook(cluster, follow, example, tmp_path):
     assert not tiny.models.list(kinds.POD, labels.SERVING_NAME)
 
 
-def install_the_first_release(folder):
+def install_8605d91(folder):
     """Its own deploy/, CRDs and code, with an overlay such as a user would have."""
     checkout = released.check_out(folder, "deploy")
     packages = [*checkout.glob("lib/plainserve"), *checkout.glob("services/*/plainserve_*")]
@@ -210,10 +210,10 @@ def install_the_first_release(folder):
 
 
 def real_model(models, folder):
-    """A ModelServing, as the first release's booster could not run llama.cpp."""
+    """A ModelServing, as the booster of 8605d91 could not run llama.cpp."""
     manifest, service = yaml.safe_load_all((EXAMPLES / "model-serving.yaml").read_text())
     shutil.copyfile(*model_folder("gguf").iterdir(), folder / "model.gguf")
-    # The first release has no defaults for the last two.
+    # 8605d91 has no defaults for the last two.
     (role,) = manifest["spec"]["template"]["roles"]
     manifest["spec"] |= {"replicas": 1, "schedulerName": "default-scheduler"}
     role["workerReplicas"] = 0
@@ -230,8 +230,8 @@ def real_model(models, folder):
     return models.create(manifest)
 
 
-def test_moving_from_the_first_releases_deploy_replaces_no_pod(cluster, follow, tmp_path):
-    install_the_first_release(tmp_path / "released")
+def test_moving_from_the_deploy_of_8605d91_replaces_no_pod(cluster, follow, tmp_path):
+    install_8605d91(tmp_path / "released")
     models = Models(cluster, new_namespace(cluster))
     real = real_model(models, tmp_path)
     boosted = models.create(booster("boosted", {"image": stand_in_images.ENGINE, "pods": 2}))
@@ -239,7 +239,7 @@ def test_moving_from_the_first_releases_deploy_replaces_no_pod(cluster, follow, 
         model.wait_ready(PATIENCE)
     assert "Paris" in answer(real)
     with leaving_the_pods(real, boosted):
-        follow(sections("operations.md")["Moving from kustomize to Helm"])
+        follow(sections("operate/install.md")["Moving from kustomize to Helm"])
     pods = installation.objects("pods")
     assert not any(pod["spec"]["containers"][0]["image"].endswith(":released") for pod in pods)
     check_the_services()

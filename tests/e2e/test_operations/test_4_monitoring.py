@@ -72,7 +72,7 @@ def test_the_metrics_that_are_used_exist_and_those_that_exist_are_documented(pro
         if name.startswith("plainserve_") and metadata["type"] == "gauge"
     }
     assert names(ALERTS.read_text() + DASHBOARD.read_text()) <= exported
-    assert exported <= names((REPO / "docs/monitoring.md").read_text())
+    assert exported <= names((REPO / "docs/reference/metrics.md").read_text())
 
 
 def test_no_service_was_ever_forbidden_anything_or_crashed(prometheus):
