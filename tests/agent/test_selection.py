@@ -3,8 +3,8 @@
 import pytest
 
 from plainserve.failure.causes import Source, rules_for
-from plainserve_agent.download.errors import Cause, DownloadError
 from plainserve_agent.download.selection import Wanted, check_index, select
+from plainserve_agent.download.source import Cause, DownloadError
 
 FOR_LLAMA_CPP = Wanted(weight_format="gguf", single_gguf=True)
 FOR_VLLM = Wanted(weight_format="mistral", strict_format=True)

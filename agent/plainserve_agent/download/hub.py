@@ -17,9 +17,13 @@ from huggingface_hub.hf_api import RepoSibling
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
 from plainserve_agent.download import checksums
-from plainserve_agent.download.errors import Cause, DownloadError, TransientError
-from plainserve_agent.download.settings import Settings
-from plainserve_agent.download.source import RemoteFile
+from plainserve_agent.download.source import (
+    Cause,
+    DownloadError,
+    RemoteFile,
+    Settings,
+    TransientError,
+)
 
 # The hub refuses to send more than 50 GB in one response.
 _MAX_RESPONSE_BYTES = 32 * 2**30

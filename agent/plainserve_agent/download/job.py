@@ -13,14 +13,11 @@ import msgspec
 
 import plainserve
 from plainserve_agent.download import selection
-from plainserve_agent.download.access import Caller
-from plainserve_agent.download.cache import Cache, Model, link, selection_key
-from plainserve_agent.download.errors import Cause, DownloadError, TransientError
-from plainserve_agent.download.folder import Folder, is_same
-from plainserve_agent.download.lock import FolderLock
+from plainserve_agent.download.cache import Cache, FolderLock, ModelFiles, link, selection_key
+from plainserve_agent.download.folder import Caller, Folder, is_same
 from plainserve_agent.download.progress import Progress, in_units, say
 from plainserve_agent.download.request import Request
-from plainserve_agent.download.source import RemoteFile
+from plainserve_agent.download.source import Cause, DownloadError, RemoteFile, TransientError
 from plainserve_agent.download.transfer import Transfer
 
 # How long a pod that could start from the cache waits for a silent source.
@@ -50,7 +47,7 @@ class _Version(NamedTuple):
 
 
 class Job:
-    """`run` blocks. Another thread shows `progress`, and renews and releases `lock`."""
+    """One download. `run` blocks, while another thread shows `progress` and keeps `lock`."""
 
     def __init__(self, request: Request) -> None:
         self.progress = Progress()
@@ -90,8 +87,8 @@ class Job:
         problem = f"{self._request.directory} holds {held}, which an engine may be using"
         return DownloadError(Cause.CACHE_CONFLICT, problem)
 
-    def _obtain(self) -> Model:
-        """What the source says. If it cannot say, or that does not fit, what the cache has."""
+    def _obtain(self) -> ModelFiles:
+        """The source's version. If the source is away, or that does not fit, the cached one."""
         spare = next(filter(self._is_intact, self._cache.whole_models()), None)
         try:
             if spare and self._may_have_unasked(spare.folder):
@@ -119,7 +116,7 @@ class Job:
             if isinstance(error, TransientError):
                 raise
 
-    def _is_intact(self, model: Model) -> bool:
+    def _is_intact(self, model: ModelFiles) -> bool:
         folder = model.folder
         return all(self._pool.map(folder.holds, (folder.record.files[p].file for p in model.paths)))
 
@@ -132,7 +129,7 @@ class Job:
     def _is_from_our_source(self, folder: Folder) -> bool:
         return folder.access.is_from(self._caller) or folder.directory in self._vouched
 
-    def _from_source(self) -> Model:
+    def _from_source(self) -> ModelFiles:
         top, version = self._cache.top, None
         if any(folder.record.whole for folder in self._cache.folders):
             version = self._resolve()
@@ -227,10 +224,10 @@ class Job:
         file = self._transfer.describe(path)
         return not folder.holds(file) or self._transfer.has_bytes_of(file, folder.directory / path)
 
-    def _ready(self, version: _Version) -> Model | None:
+    def _ready(self, version: _Version) -> ModelFiles | None:
         """A whole model needs no lock, and no right to write."""
         for folder in self._cache.folders:
-            model = Model(folder, [file.path for file in version.files])
+            model = ModelFiles(folder, [file.path for file in version.files])
             if self._has_settled(folder, version) and self._is_intact(model):
                 outdated = folder.has_unsaved_checks or folder.record.commit != version.commit
                 if (outdated or self._leftovers(folder, version)) and self._may_write(folder):
@@ -304,9 +301,9 @@ class Job:
         files = folder.record.files
         return {p for p in files.keys() - wanted if files[p].file.version != version.commit}
 
-    def _complete(self, folder: Folder, version: _Version) -> Model:
+    def _complete(self, folder: Folder, version: _Version) -> ModelFiles:
         files, record = version.files, folder.record
-        model = Model(folder, [file.path for file in files])
+        model = ModelFiles(folder, [file.path for file in files])
         missing = self._missing(folder, files)
         if self._may_write(folder):
             folder.directory.mkdir(parents=True, exist_ok=True)
@@ -357,7 +354,7 @@ class Job:
         for fetched in as_completed([self._pool.submit(fetch, file) for file in missing]):
             fetched.result()
 
-    def _check_indexes(self, model: Model) -> None:
+    def _check_indexes(self, model: ModelFiles) -> None:
         for path in model.paths:
             if path.endswith((".safetensors.index.json", ".bin.index.json")):
                 text = (model.folder.directory / path).read_bytes()

@@ -1,27 +1,47 @@
 """The plainserve-download command."""
 
 import argparse
+import contextlib
 import json
 import os
 import re
 import signal
+import stat
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NoReturn
 
 from plainserve_agent.download import selection
-from plainserve_agent.download.errors import Cause, DownloadError
-from plainserve_agent.download.handover import hand_over
 from plainserve_agent.download.job import Job
 from plainserve_agent.download.progress import say
 from plainserve_agent.download.request import SCHEMES, Request
-from plainserve_agent.download.settings import CONFIG_KEYS, Settings
+from plainserve_agent.download.source import CONFIG_KEYS, Cause, DownloadError, Settings
 
 _PROGRAM = "plainserve-download"
 _TICK_SECONDS = 0.25
 # A request that stays silent is given up early enough to be tried several times.
 _SILENCES_PER_RETRY_TIME = 4
+# The group's bit counts in place of the others' if the pod has that group, as it may have root's.
+_MAY_PASS = stat.S_IXGRP | stat.S_IXOTH
+
+
+def main() -> NoReturn:
+    # Pods with other users but the same fsGroup may share the cache.
+    os.umask(0o002)
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    options = _options()
+    if options.hand_over_to:
+        _hand_over(options.output_dir, options.reuse, options.hand_over_to)
+        raise SystemExit(0)
+    request = _request(options)
+    job = Job(request)
+    try:
+        code = _supervise(job, request)
+    finally:
+        job.lock.release()
+    # An ordinary exit would wait for the transfers that are still running.
+    os._exit(code)
 
 
 def _source(text: str) -> tuple[str, str]:
@@ -61,21 +81,67 @@ def _options() -> argparse.Namespace:
         _PROGRAM, description="Downloads a model. Exit code 0 means that it is whole."
     )
     add = parser.add_argument
-    add("--source", "-s", required=True, type=_source, metavar="URI", help="such as hf://org/name")
-    add("--output-dir", "-o", required=True, type=_absolute, metavar="DIR", help="its folder")
-    add("--include", action="append", default=[], metavar="GLOB", help="only these; repeatable")
+    add(
+        "--source",
+        "-s",
+        required=True,
+        type=_source,
+        metavar="URI",
+        help="the model's URI, such as hf://org/name",
+    )
+    add(
+        "--output-dir",
+        "-o",
+        required=True,
+        type=_absolute,
+        metavar="DIR",
+        help="the model's folder",
+    )
+    add(
+        "--include",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="fetch only the files that match this glob, as modelFiles does; repeatable",
+    )
     add(
         "--format",
         choices=selection.PREFERENCE,
         default=selection.PREFERENCE[0],
         help="the weights to prefer where there is no --include (default: %(default)s)",
     )
-    add("--strict-format", action="store_true", help="fail unless PyTorch can load the weights")
-    add("--file", action="append", default=[], metavar="PATH", help="it must be there; repeatable")
-    add("--projector", action="store_true", help="also the GGUF model's vision projector")
+    add(
+        "--strict-format",
+        action="store_true",
+        help="fail unless there are safetensors or PyTorch weights at the top of the model",
+    )
+    add(
+        "--file",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="a file that must be there; repeatable, with the model first. "
+        "Without --include or --single-gguf, no other weights are fetched",
+    )
+    add(
+        "--projector",
+        action="store_true",
+        help="also fetch the best vision projector for the GGUF model",
+    )
     add("--single-gguf", action="store_true", help="fail unless the files are one GGUF model")
-    add("--allow-no-weights", action="store_true", help="take a source with only a config")
-    add("--max-workers", "-w", type=_positive, default=8, metavar="N", help="files at a time")
+    add(
+        "--allow-no-weights",
+        action="store_true",
+        help="accept a source that has no weights, as for load-format: dummy",
+    )
+    add(
+        "--max-workers",
+        "-w",
+        type=_positive,
+        default=8,
+        metavar="N",
+        help="how many files to fetch at a time, each over one connection",
+    )
     add(
         "--retry-seconds",
         type=_positive,
@@ -83,20 +149,58 @@ def _options() -> argparse.Namespace:
         metavar="N",
         help="give up after this long without progress (default: %(default)s)",
     )
-    add("--config", "-c", type=_config, default={}, metavar="JSON", help="Kthena's settings")
+    add(
+        "--config",
+        "-c",
+        type=_config,
+        default={},
+        metavar="JSON",
+        help="Kthena's settings, which win over the variables",
+    )
     add(
         "--commit",
         type=_commit,
         default=os.environ.get("PLAINSERVE_MODEL_COMMIT", ""),
         metavar="ID",
-        help="this commit, wherever the revision points now",
+        help="fetch this commit, wherever the revision points now",
     )
-    add("--link-dir", type=_absolute, metavar="DIR", help="gets links to one commit's files")
-    add("--reuse", type=_absolute, metavar="DIR", help="a folder that may have the same files")
-    add("--shared", action="store_true", help="other tenants may have filled the folder")
-    add("--termination-log", type=_absolute, metavar="FILE", help="gets the commit on success")
-    add("--scripts-dir", type=_absolute, metavar="DIR", help="gets the engines' shell scripts")
-    add("--hand-over-to", type=_positive, metavar="UID", help="only give this user the folder")
+    add(
+        "--link-dir",
+        type=_absolute,
+        metavar="DIR",
+        help="fill this folder with links to the model's files, "
+        "so that the output folder can hold several commits",
+    )
+    add(
+        "--reuse",
+        type=_absolute,
+        metavar="DIR",
+        help="another folder, whose files are linked to where they are the same",
+    )
+    add(
+        "--shared",
+        action="store_true",
+        help="use no cached file that the source has not confirmed, as other tenants may have "
+        "filled the folder; the booster sets it for host paths and nfs volumes",
+    )
+    add(
+        "--termination-log",
+        type=_absolute,
+        metavar="FILE",
+        help="write 'commit ID' to this file on success",
+    )
+    add(
+        "--scripts-dir",
+        type=_absolute,
+        metavar="DIR",
+        help="copy the engines' shell scripts to this folder",
+    )
+    add(
+        "--hand-over-to",
+        type=_positive,
+        metavar="UID",
+        help="download nothing, and only give the folders to this user",
+    )
     return parser.parse_args()
 
 
@@ -149,19 +253,40 @@ def _supervise(job: Job, request: Request) -> int:
     return 1
 
 
-def main() -> NoReturn:
-    # Pods with other users but the same fsGroup may share the cache.
-    os.umask(0o002)
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    options = _options()
-    if options.hand_over_to:
-        hand_over(options.output_dir, options.reuse, options.hand_over_to)
-        raise SystemExit(0)
-    request = _request(options)
-    job = Job(request)
-    try:
-        code = _supervise(job, request)
-    finally:
-        job.lock.release()
-    # An ordinary exit would wait for the transfers that are still running.
-    os._exit(code)
+def _hand_over(directory: Path, reuse: Path | None, user: int) -> None:
+    """Gives a model's folder to the downloader's user. This is all that a pod does as root.
+
+    A host path or a fresh claim belongs to root, and Kubernetes applies no fsGroup to the former.
+    This never fails: a whole folder need not be writable, and the downloader names what is not.
+    """
+    with contextlib.suppress(OSError):
+        directory.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(OSError):
+        cache = directory.parent.stat()
+        if cache.st_uid != user and cache.st_mode & _MAY_PASS != _MAY_PASS:
+            directory.parent.chmod(stat.S_IMODE(cache.st_mode) | _MAY_PASS)
+    # Linux lets only those who may write to a file make a hard link to it.
+    for top in filter(None, (directory, reuse)):
+        with contextlib.suppress(OSError):
+            # By descriptors, so that no link leads root out of the folder.
+            for _, _, names, folder in os.fwalk(top):
+                _give_folder(folder, user)
+                for name in names:
+                    _give_file(name, folder, user)
+
+
+def _give_folder(descriptor: int, user: int) -> None:
+    """The group stays, and with it the rights of pods that share the cache by an fsGroup."""
+    status = os.fstat(descriptor)
+    if status.st_uid != user:
+        try:
+            os.fchown(descriptor, user, -1)
+        except PermissionError:  # NFS makes root a nobody, who cannot give away what it has made
+            with contextlib.suppress(OSError):
+                os.fchmod(descriptor, stat.S_IMODE(status.st_mode) | stat.S_IRWXO)
+
+
+def _give_file(name: str, folder: int, user: int) -> None:
+    with contextlib.suppress(OSError):
+        if os.stat(name, dir_fd=folder, follow_symlinks=False).st_uid != user:
+            os.chown(name, user, -1, dir_fd=folder, follow_symlinks=False)

@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from plainserve_agent.download.selection import Wanted
-from plainserve_agent.download.settings import Settings
-from plainserve_agent.download.source import Source
+from plainserve_agent.download.source import Settings, Source
 
 SCHEMES = ("hf", "s3", "obs", "gs")
 

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 import msgspec
 
-from plainserve_agent.download.errors import Cause, DownloadError
+from plainserve_agent.download.source import Cause, DownloadError
 
 GGUF = "gguf"
 # A file has the first format that matches its name.

@@ -1,8 +1,97 @@
-"""What the downloader needs from a hub or an object store."""
+"""What every source of models shares: its interface, its settings and its errors."""
 
-from collections.abc import Iterator, Sequence
+import ssl
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
 from typing import Protocol
+
+# The keys of Kthena's --config, and the variables that they replace.
+CONFIG_KEYS = {
+    "hf_token": "HF_AUTH_TOKEN",
+    "hf_endpoint": "HF_ENDPOINT",
+    "hf_revision": "HF_REVISION",
+    "access_key": "ACCESS_KEY",
+    "secret_key": "SECRET_KEY",
+    "endpoint": "ENDPOINT",
+}
+_CA_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")
+
+
+class Cause(StrEnum):
+    """The label in a failure's last line. The extractor has a fix for each."""
+
+    GATED = "GatedModel"
+    NOT_FOUND = "ModelNotFound"
+    ACCESS_DENIED = "SourceAccessDenied"
+    RATE_LIMITED = "HubRateLimited"
+    UNREACHABLE = "HubUnreachable"
+    UNTRUSTED = "CertificateNotTrusted"
+    CREDENTIALS = "StorageCredentialsInvalid"
+    STORAGE = "StorageSyncFailed"
+    FILES_MISSING = "ModelFilesMissing"
+    AMBIGUOUS = "ModelFileAmbiguous"
+    CORRUPT = "CorruptWeights"
+    CACHE_CONFLICT = "CacheConflict"
+    CACHE_LOCKED = "CacheLocked"
+    COMMIT_GONE = "PinnedCommitGone"
+    DISK_FULL = "DiskFull"
+    NOT_WRITABLE = "PathNotWritable"
+    OTHER = "ModelNotDownloaded"
+
+
+class DownloadError(Exception):
+    """A failure that another try would not cure."""
+
+    def __init__(self, cause: Cause, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+class TransientError(DownloadError):
+    """A failure that is worth another try, after at least `retry_after` seconds."""
+
+    def __init__(self, cause: Cause, message: str, retry_after: float = 0) -> None:
+        super().__init__(cause, message)
+        self.retry_after = retry_after
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The variables that say how to reach a source, and how long a request may stay silent."""
+
+    variables: Mapping[str, str]
+    timeout: float
+
+    def get(self, *names: str) -> str:
+        """The first variable that is set. A Secret made from a file often ends in a newline."""
+        return next(filter(None, (self.variables.get(name, "").strip() for name in names)), "")
+
+    def is_on(self, name: str) -> bool:
+        return self.get(name).lower() in ("true", "1")
+
+    def url(self, *names: str) -> str:
+        """Endpoints are often written as a bare host."""
+        url = self.get(*names).rstrip("/")
+        return f"https://{url}" if url and "://" not in url else url
+
+    def ca_bundles(self) -> list[Path]:
+        """Each library has a variable of its own for this. Any of them counts for all sources."""
+        bundles = {Path(self.get(name)): name for name in _CA_BUNDLES if self.get(name)}
+        for bundle, name in bundles.items():
+            if not bundle.is_file():
+                raise DownloadError(Cause.UNTRUSTED, f"{name} names {bundle}, which is no file")
+        return list(bundles)
+
+    def ssl_context(self) -> ssl.SSLContext:
+        context = ssl.create_default_context()
+        for bundle in self.ca_bundles():
+            try:
+                context.load_verify_locations(bundle)
+            except ssl.SSLError as error:
+                raise DownloadError(Cause.UNTRUSTED, f"{bundle} has no PEM certificate") from error
+        return context
 
 
 @dataclass(frozen=True)

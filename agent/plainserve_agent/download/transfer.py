@@ -10,10 +10,15 @@ from pathlib import Path
 from typing import TypeVar
 
 from plainserve_agent.download.checksums import Checksum
-from plainserve_agent.download.errors import Cause, DownloadError, TransientError
 from plainserve_agent.download.folder import Folder
 from plainserve_agent.download.progress import Progress, say
-from plainserve_agent.download.source import RemoteFile, Source
+from plainserve_agent.download.source import (
+    Cause,
+    DownloadError,
+    RemoteFile,
+    Source,
+    TransientError,
+)
 
 T = TypeVar("T")
 
