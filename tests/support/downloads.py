@@ -51,7 +51,8 @@ class Download:
 
     def as_released(self, checkout):
         """The same download, by the code of a release."""
-        old = Download(self.source, self.folder, **self.env, PYTHONPATH=f"{checkout}/agent")
+        packages = f"{checkout}/agent:{checkout}/lib"
+        old = Download(self.source, self.folder, **self.env, PYTHONPATH=packages)
         old.program = [sys.executable, "-c", "import plainserve_agent.download.main as m; m.main()"]
         return old
 

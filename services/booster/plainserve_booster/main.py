@@ -15,7 +15,6 @@ from plainserve.service import flags, leadership, process
 from plainserve.service.events import EventRecorder
 from plainserve.service.kthena import TakeOver
 from plainserve.service.metrics import StateGauge
-from plainserve.v1.booster_pb2_grpc import add_BoosterServiceServicer_to_server
 from plainserve.validation import formats
 from plainserve_booster.controller.caches import Caches
 from plainserve_booster.controller.reconciler import Reconciler
@@ -77,7 +76,7 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
     )
     return process.Service(
         grpc_name=server.NAME,
-        add_to_server=partial(add_BoosterServiceServicer_to_server, servicer),
+        add_to_server=servicer.add_to_server,
         needs=[kinds.MODEL_BOOSTER, kinds.MODEL_SERVING, kinds.SERVICE],
         caches=caches.all(),
         jobs=[events.run],
@@ -106,7 +105,10 @@ def main() -> None:
         metrics_port=9103,
     )
     parser.option(
-        "--helper-image", _image, "", "plainserve's own image, with which pods download their model"
+        "--helper-image",
+        _image,
+        "",
+        "plainserve's own image, with which pods download their model and get their scripts",
     )
     parser.option(
         "--helper-pull-secret",
@@ -118,7 +120,8 @@ def main() -> None:
         "--downloader-image",
         _image,
         "",
-        f"an image that downloads models instead (without a helper image: {Images.downloader})",
+        "an image that downloads models instead, with the arguments of Kthena's downloader. "
+        f"With no helper image either, {Images.downloader} runs",
     )
     parser.option(
         "--runtime-image",
@@ -131,7 +134,8 @@ def main() -> None:
         "--stale-seconds",
         flags.positive,
         "45",
-        "how long serving may be down before the statuses say that they are stale",
+        "how long plainserve-serving may be down "
+        "before the ModelBoosters' statuses say that they are stale",
     )
     leadership.add_flags(parser)
     process.run(parser, _build)
