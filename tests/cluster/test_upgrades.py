@@ -70,13 +70,13 @@ def templates(model):
     return [(role["entryTemplate"], role.get("workerTemplate")) for role in roles]
 
 
-def downloaders(pod):
+def init_images(pod):
     return [step["image"] for step in pod["spec"].get("initContainers", ())]
 
 
-def wait_downloaders(model, expected):
+def wait_init_images(model, expected):
     def updated(pods):
-        return pods and all(is_ready(p) and downloaders(p) == expected for p in pods.values())
+        return pods and all(is_ready(p) and init_images(p) == expected for p in pods.values())
 
     return model.wait_pods(updated, f"pods with {expected}")
 
@@ -118,15 +118,15 @@ def test_models_keep_their_pods_until_a_real_edit(upgrade):
     for model in fleet:
         model.set("backend/workers/0/image", image(version=2))
     for model, steps in zip(fleet, (1, 3, 2, 1, 1), strict=True):
-        wait_downloaders(model, [NEXT_HELPER] * steps)
+        wait_init_images(model, [NEXT_HELPER] * steps)
         wait_until(lambda m=model: len(history(stack, m)) == 1, "the former templates to go")
     released.restart_booster(stack, WITH_HELPER)
 
 
 def assert_restart_updates(stack, model):
-    assert downloaders(model.wait_pod()) != [HELPER]
+    assert init_images(model.wait_pod()) != [HELPER]
     assert [plainserve(stack, verb, model.name).exit_code for verb in ("restart", "wait")] == [0, 0]
-    assert downloaders(model.wait_pod()) == [HELPER]
+    assert init_images(model.wait_pod()) == [HELPER]
 
 
 def test_a_restart_moves_an_adopted_model_to_todays_pods(upgrade):
@@ -162,7 +162,7 @@ def test_an_edit_during_the_upgrade_waits_for_a_restart(upgrade):
     assert (is_unchanged(upgrade, model), asks_for_restart(model)) == (True, True)
 
     assert plainserve(stack, "restart", model.name).exit_code == 0
-    for pod in wait_downloaders(model, [HELPER]).values():
+    for pod in wait_init_images(model, [HELPER]).values():
         assert "--seed" in pod["spec"]["containers"][0]["args"]
     assert not asks_for_restart(model)
 
@@ -243,11 +243,11 @@ def test_a_new_downloader_or_runtime_image_still_updates_pods(stack, checkout):
     (model,) = stack.create_ready(booster("flags"))
     newer = "--downloader-image=localhost/downloader:2"
     released.run_present(stack, WITH_HELPER, newer)
-    wait_downloaders(model, ["localhost/downloader:2"] * 2)
+    wait_init_images(model, [HELPER, *["localhost/downloader:2"] * 2])
     released.restart_booster(stack, WITH_HELPER, newer, "--runtime-image=localhost/runtime:1")
     model.wait_pods(lambda pods: [len(p["spec"]["containers"]) for p in pods.values()] == [2])
     released.restart_booster(stack, WITH_HELPER)
-    wait_downloaders(model, [HELPER])
+    wait_init_images(model, [HELPER])
 
 
 def test_a_model_that_cannot_pull_its_helper_image_takes_the_new_one(stack):
