@@ -26,7 +26,6 @@ from plainserve_booster.public import (
     read_model,
     templates_of,
     trace,
-    with_replica_record,
 )
 from plainserve_serving.public import Spec, accept_spec, used_templates
 
@@ -154,10 +153,7 @@ def _booster(owner: Object, spec: Json, settings: Settings) -> Preview:
     picked = pick_scheduler(owner, model, templates, has_volcano=settings.has_volcano)
     picked = picked and (settings.other_scheduler or picked)
     children = children_of(owner, model, settings.images, picked, templates)
-    serving, generated = (
-        with_replica_record(children.serving, picked),
-        children.serving["spec"],
-    )
+    serving, generated = children.serving, children.serving["spec"]
     notes = serving["metadata"]["annotations"]
     child = Object(ObjectMeta(model.child_name, owner.namespace, UID, annotations=notes))
     try:
