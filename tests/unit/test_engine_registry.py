@@ -91,7 +91,8 @@ def python(tmp_path_factory):
 
 
 def add_after(path, found, added):
-    assert found in (text := path.read_text())
+    text = path.read_text()
+    assert found in text
     path.write_text(text.replace(found, found + added))
 
 

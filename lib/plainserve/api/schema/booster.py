@@ -209,11 +209,3 @@ def _workers_rule(backend: BackendType) -> Json:
 
 def _has_worker(worker_type: str) -> str:
     return f"self.workers.exists(w, w.type in ['{worker_type}', '{worker_type.title()}'])"
-
-
-SPEC = spec(
-    [
-        BackendType(name, name == "vLLMDisaggregated", name != "SGLang")
-        for name in ("vLLM", "vLLMDisaggregated", "SGLang", "LlamaCpp")
-    ]
-)
