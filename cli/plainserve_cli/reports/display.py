@@ -16,7 +16,7 @@ from plainserve_cli.exits import Exit
 from plainserve_cli.reports import FailureReport, ModelReport, Report, Source, State
 
 _COLOURS = {Exit.OK: "green", Exit.NOT_YET: "yellow", Exit.FAILING: "red"}
-_SHORT_NAMES = {a.kind.name: a.short_names[0] for a in ADAPTERS if a.short_names}
+_SHORT_NAMES = {a.kind.name: next(iter(a.short_names), a.kind.name.lower()) for a in ADAPTERS}
 _LABEL_WIDTH = len("Evidence  ")
 _NARROWEST_TEXT = 20
 _STEP = "   "

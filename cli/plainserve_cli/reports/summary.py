@@ -66,33 +66,25 @@ def state_of(workload: Workload, selected: SelectedFailure | None) -> State:
             return State.FAILED
         invalid = workload.transition == Transition.INVALID_SPEC
         return State.UPDATE_FAILED if updating or invalid else State.DEGRADED
+    outdated = workload.is_status_outdated()
+    changing = updating or outdated
     settled = workload.transition == Transition.UP_TO_DATE if model else workload.is_ready()
-    idle = (
-        states.active_model_state == ModelState.STANDBY if model else workload.is_scaled_to_zero()
-    )
-    if (
-        selected is None
-        and settled
-        and not workload.is_status_outdated()
-        and not workload.missing_pods()
-    ):
+    standby = states.active_model_state == ModelState.STANDBY
+    idle = standby if model else workload.is_scaled_to_zero()
+    if selected is None and settled and not outdated and not workload.missing_pods():
         if idle:
             return State.STANDBY
         if available and not workload.waits_for_pods():
             return State.SERVING
     if workload.pods is None and (model is None or workload.controllers_down):
-        updates = (
-            available
-            and (updating or workload.is_status_outdated())
-            and not workload.controllers_down
-        )
+        updates = available and changing and not workload.controllers_down
         # Nothing tells a slow start from a failure.
         return State.UPDATING if updates else State.NOT_READY
-    if available and (updating or workload.is_status_outdated()):
+    if available and changing:
         return State.UPDATING
     placed = any(pod.scheduled and not pod.terminating for pod in workload.pods or ())
     if not (placed or available) and _draining_pods(workload):
-        return State.UPDATING if updating or workload.is_status_outdated() else State.PENDING
+        return State.UPDATING if changing else State.PENDING
     loading = placed or available or states.active_model_state == ModelState.LOADING
     return State.LOADING if loading else State.PENDING
 

@@ -12,12 +12,7 @@ from typing import NamedTuple
 
 from plainserve.adapters.replicated import Replicated
 from plainserve.adapters.statefulset import StatefulWorkload
-from plainserve.adapters.workload import (
-    InferredReason,
-    LabelKeys,
-    WorkloadEvent,
-    is_probed,
-)
+from plainserve.adapters.workload import InferredReason, LabelKeys, WorkloadEvent, is_probed
 from plainserve.api.kinds import Kind
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod

@@ -28,11 +28,7 @@ class OwnWorkload(Workload):
     explained = Explained.ALWAYS
     obj: ModelBooster | ModelServing
     is_held_back = False
-    """Only a partition keeps its old groups. That needs a valid spec, so the reader sets it."""
-
-    @property
-    def status(self) -> Status:
-        return self.obj.status
+    """Only a partition keeps its old groups. The loader sets it, as serving must read the spec."""
 
     @property
     def serving(self) -> ModelServing | None:
@@ -40,15 +36,13 @@ class OwnWorkload(Workload):
         runner = (self.child or self).obj
         return runner if isinstance(runner, ModelServing) else None
 
-    def stored_failure(self) -> Failure | None:
-        stored = read_stored(self.condition, self.status.failure)
-        return stored.failure if stored else None
+    def _spec(self) -> Json:
+        return self.serving.decode_spec() if self.serving else {}
 
-    def is_rejected(self, stored: Failure) -> bool:
-        return stored.reason not in POD_REASONS
+    def _roles(self) -> Sequence[Json]:
+        return (self._spec().get("template") or {}).get("roles") or ()
 
-    def reports_failure(self, stored: Failure | None) -> bool:
-        return stored is not None and not is_wait(stored)
+    # Its pods
 
     def slots(self) -> Mapping[Slot, Pod]:
         return {slot: pod for pod in self.pods or () if (slot := self.slot_of(pod.name))}
@@ -58,30 +52,6 @@ class OwnWorkload(Workload):
 
     def roles(self) -> Sequence[str]:
         return [role.get("name", "") for role in self._roles()]
-
-    def _spec(self) -> Json:
-        return self.serving.decode_spec() if self.serving else {}
-
-    def _roles(self) -> Sequence[Json]:
-        return (self._spec().get("template") or {}).get("roles") or ()
-
-    def is_available(self) -> bool:
-        if self.model_status or self.serving is None:
-            return super().is_available()
-        return bool(self.serving.status.available_replicas)
-
-    def controller_activity(self) -> Mapping[str, datetime]:
-        if self.serving is None or not self._is_run_by_us():
-            return {}
-        created = (pod.metadata.creation_timestamp for pod in self._our_pods())
-        return {SERVING_LEASE: max((last_transition(self.serving.status), *created))}
-
-    def _is_run_by_us(self) -> bool:
-        """Kthena writes no `modelStatus`. Its CRDs prune ours, and then only the pods tell."""
-        return bool((self.child or self).status.model_status or self._our_pods())
-
-    def _our_pods(self) -> list[Pod]:
-        return [pod for pod in self.pods or () if labels.SCALE_TARGET in pod.metadata.labels]
 
     def missing_pods(self) -> int:
         if self.serving is None or self.pods is None or self.obj.terminating:
@@ -106,31 +76,34 @@ class OwnWorkload(Workload):
         whole = {(group, role) for (group, role, _), n in ready.items() if n >= sizes.get(role, 1)}
         return any(all((group, role) in whole for role in sizes) for group, _ in whole)
 
-    def inferred_failure(self, now: datetime) -> Failure | None:
-        missing = self.missing_pods() if SERVING_LEASE in self.controllers_down else 0
-        if not missing:
-            return None
-        summary = f"{_are_missing(missing)}, and nothing runs that would create pods"
-        return Failure(
-            InferredReason.CONTROLLERS_DOWN,
-            summary,
-            pod="",
-            summary=summary,
-            hint=START_CONTROLLERS,
-        )
+    # Its status
 
-    def remarks(self) -> Sequence[str]:
-        if self.controllers_down:
-            return [stale_status_note(self.controllers_down)]
-        if (missing := self.missing_pods()) and self.is_ready() and not self.is_status_outdated():
-            return [
-                f"Its status is stale: it says ready, but {_are_missing(missing)}. "
-                "If that lasts, its controllers are down."
-            ]
-        if self.is_held_back:
-            extent = "part of the update" if self.has_new_pod() else "the whole update"
-            return [f"The partition holds {extent} back. Lower it to go on."]
-        return []
+    @property
+    def status(self) -> Status:
+        return self.obj.status
+
+    def is_available(self) -> bool:
+        if self.model_status or self.serving is None:
+            return super().is_available()
+        return bool(self.serving.status.available_replicas)
+
+    def is_scaled_to_zero(self) -> bool:
+        return self.serving is not None and (not self.serving.status.replicas or self.pods == [])
+
+    def stored_failure(self) -> Failure | None:
+        stored = read_stored(self.condition, self.status.failure)
+        return stored.failure if stored else None
+
+    def is_rejected(self, stored: Failure) -> bool:
+        return stored.reason not in POD_REASONS
+
+    def reports_failure(self, stored: Failure | None) -> bool:
+        return stored is not None and not is_wait(stored)
+
+    # Its revisions
+
+    def is_updating(self) -> bool:
+        return self.serving is not None and self.serving.status.holds(UPDATE_IN_PROGRESS)
 
     def keeps_old_groups(self) -> bool:
         """Groups of an earlier spec remain, and no update is replacing them."""
@@ -157,11 +130,46 @@ class OwnWorkload(Workload):
         # Kthena leaves a count of zero out.
         return (status.updated_replicas or 0) < (status.replicas or 0)
 
-    def is_updating(self) -> bool:
-        return self.serving is not None and self.serving.status.holds(UPDATE_IN_PROGRESS)
+    # What other objects show
 
-    def is_scaled_to_zero(self) -> bool:
-        return self.serving is not None and (not self.serving.status.replicas or self.pods == [])
+    def controller_activity(self) -> Mapping[str, datetime]:
+        if self.serving is None or not self._is_run_by_us():
+            return {}
+        created = (pod.metadata.creation_timestamp for pod in self._our_pods())
+        return {SERVING_LEASE: max((last_transition(self.serving.status), *created))}
+
+    def _is_run_by_us(self) -> bool:
+        """Kthena writes no `modelStatus`. Its CRDs prune ours, and then only the pods tell."""
+        return bool((self.child or self).status.model_status or self._our_pods())
+
+    def _our_pods(self) -> list[Pod]:
+        return [pod for pod in self.pods or () if labels.SCALE_TARGET in pod.metadata.labels]
+
+    def inferred_failure(self, now: datetime) -> Failure | None:
+        missing = self.missing_pods() if SERVING_LEASE in self.controllers_down else 0
+        if not missing:
+            return None
+        summary = f"{_are_missing(missing)}, and nothing runs that would create pods"
+        return Failure(
+            InferredReason.CONTROLLERS_DOWN,
+            summary,
+            pod="",
+            summary=summary,
+            hint=START_CONTROLLERS,
+        )
+
+    def remarks(self) -> Sequence[str]:
+        if self.controllers_down:
+            return [stale_status_note(self.controllers_down)]
+        if (missing := self.missing_pods()) and self.is_ready() and not self.is_status_outdated():
+            return [
+                f"Its status is stale: it says ready, but {_are_missing(missing)}. "
+                "If that lasts, its controllers are down."
+            ]
+        if self.is_held_back:
+            extent = "part of the update" if self.has_new_pod() else "the whole update"
+            return [f"The partition holds {extent} back. Lower it to go on."]
+        return []
 
 
 class ModelServingWorkload(OwnWorkload):
