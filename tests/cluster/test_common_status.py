@@ -15,13 +15,12 @@ from plainserve.adapters.modelmesh import PREDICTOR
 from plainserve.service import proto_conversion
 from plainserve_localcluster.control_plane import CRD, ControlPlane
 from plainserve_localcluster.processes import LocalClusterError, wait_until
-from plainserve_localcluster.services import Service
 from tests.support import asking, foreign
 from tests.support.crashes import Account
 from tests.support.manifests import booster, disaggregated, image, serving, worker
 from tests.support.models import new_namespace
-from tests.support.other_crds import SOURCES, other_crds
-from tests.support.stack import running_stack
+from tests.support.other_crds import SOURCES, other_crds, uninstall
+from tests.support.stack import ForkedService, running_stack
 
 # available, transition, active state, target state, copies, failed copies, has a failure
 EXPECTED = {
@@ -61,13 +60,17 @@ def source(request):
 
 
 @pytest.fixture(scope="module")
-def stack(programs, tmp_path_factory, source):
+def plane(programs, tmp_path_factory):
+    with ControlPlane(programs, tmp_path_factory.mktemp("plane"), crds.definitions()) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def stack(plane, tmp_path_factory, source):
     """The foreign CRDs arrive after the services have started."""
     theirs = other_crds(source, INFERENCE_SERVICE, PREDICTOR)
-    with (
-        ControlPlane(programs, tmp_path_factory.mktemp("plane"), crds.definitions()) as plane,
-        running_stack(plane, tmp_path_factory.mktemp("services")) as running,
-    ):
+    uninstall(plane, theirs)
+    with running_stack(plane, tmp_path_factory.mktemp("services")) as running:
         assert not asking.list_statuses(running.services.serving, kind="Predictor").statuses
         plane.install(theirs)
         yield running
@@ -215,7 +218,7 @@ def test_serving_starts_without_the_right_to_list_them_and_picks_it_up_later(sta
         f"--extractor-address={ours.extractor.grpc_address}",
         f"--booster-address={ours.booster.grpc_address}",
     ]
-    service = Service("serving", account.kubeconfig, tmp_path, flags)
+    service = ForkedService("serving", account.kubeconfig, tmp_path, flags)
     service.start()
     try:
         service.wait_ready()

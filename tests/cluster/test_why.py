@@ -23,19 +23,25 @@ from tests.support.crashes import CUDA_FIX, CUDA_OOM, Account, ago, crash, play,
 from tests.support.log_server import API_SERVER_FLAGS, LogServer
 from tests.support.model_configs import write_model
 from tests.support.models import new_namespace
-from tests.support.other_crds import SOURCES, other_crds
+from tests.support.other_crds import SOURCES, other_crds, uninstall
 from tests.unit.evidence.engine_logs import vllm_crash
 
 OOM_LOG = vllm_crash(CUDA_OOM)
 
 
-@pytest.fixture(scope="module", params=SOURCES)
-def plane(programs, tmp_path_factory, request):
-    theirs = other_crds(request.param, kinds.MODEL_BOOSTER, kinds.MODEL_SERVING, *FOREIGN_KINDS)
-    with ControlPlane(
-        programs, tmp_path_factory.mktemp("plane"), theirs, api_server_flags=API_SERVER_FLAGS
-    ) as running:
+@pytest.fixture(scope="module")
+def plane(programs, tmp_path_factory):
+    """Kthena's CRDs have the names of ours, so the shared control plane cannot hold them."""
+    directory = tmp_path_factory.mktemp("plane")
+    with ControlPlane(programs, directory, [], api_server_flags=API_SERVER_FLAGS) as running:
         yield running
+
+
+@pytest.fixture(scope="module", params=SOURCES)
+def their_crds(plane, request):
+    theirs = other_crds(request.param, kinds.MODEL_BOOSTER, kinds.MODEL_SERVING, *FOREIGN_KINDS)
+    uninstall(plane, theirs)
+    plane.install(theirs)
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +102,7 @@ class Namespace:
 
 
 @pytest.fixture
-def here(plane, logs):
+def here(plane, logs, their_crds):
     return Namespace(plane, logs)
 
 

@@ -2,7 +2,9 @@
 
 import json
 import signal
+import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -144,24 +146,53 @@ def lapsed_lease(name):
     return {"metadata": {"name": name}, "spec": spec}
 
 
-def test_a_model_that_kthena_runs_is_not_judged_by_our_leases(plane):
+OUR_STATUS = {"modelStatus": {"available": False}}
+
+
+@pytest.fixture
+def kthenas(plane):
+    """A namespace with an expired Lease of serving's, and a model "m" with Kthena's status."""
     cluster, namespace = plane.cluster, new_namespace(plane.cluster)
     cluster.create(LEASE, namespace, lapsed_lease(f"plainserve-serving-{namespace}"))
     cluster.create(kinds.MODEL_SERVING, namespace, serving("m"))
     progressing = {"type": "Progressing", "status": "True", "reason": "GroupProgressing"}
     progressing |= {"message": "", "lastTransitionTime": stamp(ago(7200))}
-    theirs, ours = {"conditions": [progressing]}, {"modelStatus": {"available": False}}
-    for status, state, down in ((theirs, "Pending", []), (ours, "Failed", ["plainserve-serving"])):
-        cluster.patch(kinds.MODEL_SERVING, namespace, "m", {"status": status}, "status")
-        model = explained(plane.kubeconfig, namespace, "m")
+    cluster.patch(
+        kinds.MODEL_SERVING, namespace, "m", {"status": {"conditions": [progressing]}}, "status"
+    )
+    return namespace
+
+
+def test_a_model_that_kthena_runs_is_not_judged_by_our_leases(plane, kthenas):
+    for status, state, down in (
+        ({}, "Pending", []),
+        (OUR_STATUS, "Failed", ["plainserve-serving"]),
+    ):
+        plane.cluster.patch(kinds.MODEL_SERVING, kthenas, "m", {"status": status}, "status")
+        model = explained(plane.kubeconfig, kthenas, "m")
         assert (model["state"], model["controllersDown"]) == (state, down)
 
 
-def test_a_lease_that_is_renewed_or_left_over_proves_nothing(stack, monkeypatch):
+def test_a_lease_that_is_renewed_counts_though_the_clocks_differ_by_an_hour(plane, kthenas):
+    plane.cluster.patch(kinds.MODEL_SERVING, kthenas, "m", {"status": OUR_STATUS}, "status")
+    name, done = f"plainserve-serving-{kthenas}", threading.Event()
+
+    def renew():
+        while not done.wait(0.5):
+            plane.cluster.patch(LEASE, kthenas, name, lapsed_lease(name))
+
+    with ThreadPoolExecutor() as threads:
+        renewing = threads.submit(renew)
+        try:
+            model = explained(plane.kubeconfig, kthenas, "m")
+        finally:
+            done.set()
+    renewing.result()
+    assert model["controllersDown"] == []
+
+
+def test_a_lease_that_is_left_over_proves_nothing(stack):
     stack.create_ready(booster("watched"))
-    with monkeypatch.context() as patch:
-        patch.setattr("plainserve_cli.reports.leases.utc_now", lambda: ago(-3600))
-        assert told(stack, "watched")["controllersDown"] == []
     stack.cluster.create(LEASE, stack.namespace, lapsed_lease("plainserve-serving"))
     try:
         reader = Account(stack.plane).grant("modelboosters", "modelservings", "pods")

@@ -16,14 +16,13 @@ from plainserve.api import kinds
 from plainserve.api.meta import utc_now
 from plainserve_localcluster.control_plane import ControlPlane
 from plainserve_localcluster.processes import wait_until
-from plainserve_localcluster.services import Service
 from tests.support import asking, manifests
 from tests.support.crashes import CUDA_OOM, Account, ago, crash, play, stamp, warn
 from tests.support.evidence import OOM_LOG, once_read
 from tests.support.log_server import API_SERVER_FLAGS, LogServer
 from tests.support.models import QUOTA, new_namespace
 from tests.support.other_crds import other_crds
-from tests.support.stack import metric
+from tests.support.stack import ForkedService, metric
 
 LWS = "leaderworkerset.sigs.k8s.io/"
 
@@ -394,7 +393,7 @@ def test_the_extractor_counts_the_causes_of_the_chosen_kinds(here, tmp_path, nam
         here.crash(pod)
     play(here.cluster, here.pod("done"), "exits-zero", lambda s: s.update(phase="Succeeded"))
     flags = [f"--namespace={here.name}", f"--workloads={names}"]
-    extractor = Service("extractor", here.plane.kubeconfig, tmp_path, flags)
+    extractor = ForkedService("extractor", here.plane.kubeconfig, tmp_path, flags)
     extractor.start()
     try:
         extractor.wait_ready()

@@ -7,6 +7,8 @@ from plainserve.adapters.kserve import INFERENCE_SERVICE
 from plainserve.adapters.leaderworkerset import LEADER_WORKER_SET
 from plainserve.adapters.modelmesh import PREDICTOR
 from plainserve.api import kinds
+from plainserve_localcluster.control_plane import CRD
+from plainserve_localcluster.processes import wait_until
 from tests.support.upstream import upstream_crds
 
 SOURCES = ("small", "upstream")
@@ -49,6 +51,18 @@ def other_crds(source, *wanted):
     if source == "small":
         return [_small_crd(kind) for kind in wanted]
     return upstream_crds(*(f"{_group(kind)}_{kind.plural}" for kind in wanted))
+
+
+def uninstall(plane, crds):
+    """Removes any CRDs of these names, so that one control plane serves each of SOURCES in turn."""
+
+    def present():
+        names = (crd["metadata"]["name"] for crd in crds)
+        return [name for name in names if plane.cluster.get(CRD, "", name)]
+
+    for name in present():
+        plane.cluster.request("DELETE", CRD.path("", name))
+    wait_until(lambda: not present(), "the CRDs to go")
 
 
 def _group(kind):

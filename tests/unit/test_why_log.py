@@ -1,10 +1,10 @@
 """`plainserve why --log`, on logs in the forms in which people save them."""
 
 import json
+import os
 import random
 import string
 import subprocess
-import sys
 
 import pytest
 from hypothesis import given, settings
@@ -91,6 +91,7 @@ ENCODINGS = {
     "utf-8": str.encode,
     "mark and CRLF": lambda log: log.replace("\n", "\r\n").encode("utf-8-sig"),
     "PowerShell": lambda log: ("\ufeff" + log.replace("\n", "\r\n")).encode("utf-16-le"),
+    "big-endian": lambda log: ("\ufeff" + log).encode("utf-16-be"),
     "stray bytes": lambda log: log.encode().replace(b"deprecated", b"d\xe9pr\xff\x80"),
 }
 
@@ -233,9 +234,8 @@ def test_an_error_that_was_survived_stays_survived_behind_noise():
 
 def varied(size):
     chance = random.Random(size)
-    return repeated(
-        lambda _: f"INFO {''.join(chance.choices(string.ascii_letters, k=400))}\n", size
-    )
+    letters = (string.ascii_letters * 5)[:256].encode()
+    return repeated(lambda _: f"INFO {chance.randbytes(400).translate(letters).decode()}\n", size)
 
 
 @pytest.mark.parametrize(
@@ -283,9 +283,14 @@ def test_any_bytes_get_an_answer(start, rest):
     assert why("--log=-", log=start + rest).exit_code in (0, 1)
 
 
-def test_the_kubernetes_client_is_not_imported():
+@pytest.mark.parametrize("arguments", [["why", "--log=-"], ["--help"]], ids=" ".join)
+def test_the_kubernetes_client_is_not_imported(arguments):
     """It would take most of the second in which a log is to be explained."""
-    command = "plainserve_cli.commands.why.saved_log"
-    program = f"import sys, plainserve_cli.main, {command}; print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert not {"kubernetes", "aiohttp", "grpc"} & set(modules)
+    env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    command = [script("plainserve"), *arguments]
+    result = subprocess.run(
+        command, input=HEALTHY, env=env, capture_output=True, text=True, check=True
+    )
+    modules = set(result.stderr.split())
+    assert "typer" in modules
+    assert not {"kubernetes", "aiohttp", "grpc"} & modules
