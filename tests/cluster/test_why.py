@@ -20,11 +20,11 @@ from plainserve_localcluster.processes import free_port
 from tests.support import foreign, manifests
 from tests.support.asking import explained, plainserve, why, why_environment
 from tests.support.crashes import CUDA_FIX, CUDA_OOM, Account, ago, crash, play, stamp, warn
+from tests.support.engine_logs import vllm_crash
 from tests.support.log_server import API_SERVER_FLAGS, LogServer
 from tests.support.model_configs import write_model
 from tests.support.models import new_namespace
 from tests.support.other_crds import SOURCES, other_crds, uninstall
-from tests.unit.evidence.engine_logs import vllm_crash
 
 OOM_LOG = vllm_crash(CUDA_OOM)
 

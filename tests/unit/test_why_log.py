@@ -16,7 +16,7 @@ from plainserve_cli.main import app
 from plainserve_extractor.public import diagnose
 from plainserve_localcluster.services import script
 from tests.support.crashes import CUDA_OOM
-from tests.unit.evidence.engine_logs import (
+from tests.support.engine_logs import (
     LOADED,
     SERVING,
     STARTING,

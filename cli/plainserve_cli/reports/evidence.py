@@ -29,8 +29,8 @@ from plainserve_extractor.public import (
     Step,
     Thresholds,
     classify,
+    early_failure_of,
     next_source,
-    obstacle_of,
     progress_of,
     step_of,
     to_failure,
@@ -48,7 +48,7 @@ class Startup(NamedTuple):
 
     progress: Progress | None
     """That of the pod which is furthest behind."""
-    obstacles: Mapping[str, EvidenceRequest]
+    early_failures: Mapping[str, EvidenceRequest]
     """By a pod's UID, what keeps it from ever starting."""
 
 
@@ -71,15 +71,15 @@ class StartupReader:
             return Startup(None, {})  # the status already tells
         starting = sorted(_starting(workload), key=lambda start: _STAGES.index(start[1].stage))
         found = await asyncio.gather(*(self._read(*start) for start in starting[:_MOST_PODS]))
-        progress, obstacles = [], {}
+        progress, early_failures = [], {}
         for (pod, step), readings in zip(starting, found, strict=False):
             progress.append(progress_of(pod.name, step, readings))
-            if obstacle := obstacle_of(pod, step, readings):
-                obstacles[pod.uid] = EvidenceRequest(pod, obstacle)
+            if early := early_failure_of(pod, step, readings):
+                early_failures[pod.uid] = EvidenceRequest(pod, early)
         slowest = min(
             progress, key=lambda p: (_STAGES.index(p.stage), p.percent or 0), default=None
         )
-        return Startup(slowest, obstacles)
+        return Startup(slowest, early_failures)
 
     async def _read(self, pod: Pod, step: Step) -> Readings:
         readings = self._earlier.get((pod.uid, step), Readings())
@@ -129,15 +129,19 @@ class FailureReader:
         errors = {
             source: error
             for result in self._results.values()
-            for source, error in result.obstacles.items()
+            for source, error in result.errors.items()
         }
         return selected, [_note(source, error) for source, error in sorted(errors.items())]
 
     async def _failure(
         self, workload: Workload, startup: Startup, among: Callable[[Pod], bool] | None
     ) -> SelectedFailure | None:
-        found = select_failure(workload, utc_now(), startup.obstacles, among)
-        if found is None or found.request is None or found.request.pod.uid in startup.obstacles:
+        found = select_failure(workload, utc_now(), startup.early_failures, among)
+        if (
+            found is None
+            or found.request is None
+            or found.request.pod.uid in startup.early_failures
+        ):
             return found
         failure = found.failure
         if self._read_logs and (better := (await self._read(found.request)).better):
@@ -155,7 +159,7 @@ class FailureReader:
 
 
 def _may_improve(result: EvidenceResult) -> bool:
-    return not all(map(_is_forbidden, result.obstacles.values()))
+    return not all(map(_is_forbidden, result.errors.values()))
 
 
 def _is_forbidden(error: Exception) -> bool:

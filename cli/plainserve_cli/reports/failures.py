@@ -33,14 +33,14 @@ class SelectedFailure(NamedTuple):
 def select_failure(
     workload: Workload,
     now: datetime,
-    obstacles: Mapping[str, EvidenceRequest],
+    early_failures: Mapping[str, EvidenceRequest],
     among: Callable[[Pod], bool] | None = None,
 ) -> SelectedFailure | None:
-    """`obstacles` has, by a pod's UID, what its log and Events show to keep it from starting.
+    """`early_failures` has, by pod UID, what logs and Events show to keep a pod from starting.
 
     With `among`, only those pods count, and nothing else does.
     """
-    found = _of_pods_or_status(workload, now, obstacles, among)
+    found = _of_pods_or_status(workload, now, early_failures, among)
     inferred = None if among else workload.inferred_failure(now)
     if inferred is None:
         return found
@@ -55,7 +55,7 @@ def select_failure(
 def _of_pods_or_status(
     workload: Workload,
     now: datetime,
-    obstacles: Mapping[str, EvidenceRequest],
+    early_failures: Mapping[str, EvidenceRequest],
     among: Callable[[Pod], bool] | None,
 ) -> SelectedFailure | None:
     stored, pods = stored_failure(workload), workload.slots()
@@ -70,9 +70,9 @@ def _of_pods_or_status(
         if history.failure and history.classification:
             failures[slot] = history.failure
             requests[slot] = EvidenceRequest(pod, history.classification)
-        elif obstacle := obstacles.get(pod.uid):
-            failures[slot] = to_failure(obstacle.classification, pod, now)
-            requests[slot] = obstacle
+        elif early := early_failures.get(pod.uid):
+            failures[slot] = to_failure(early.classification, pod, now)
+            requests[slot] = early
     if stored and (home := workload.slot_of(stored.pod)):
         if home in pods and not failures and has_recovered(workload):
             return None  # the status lags behind

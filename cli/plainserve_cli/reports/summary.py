@@ -10,6 +10,7 @@ from plainserve.api import kinds
 from plainserve.api.pod import Pod
 from plainserve.api.reasons import Reason, is_wait
 from plainserve.api.status import ModelState, Progress, States, Transition
+from plainserve.engines import estimator_for
 from plainserve.validation.structure import child_of
 from plainserve_cli.exits import Exit
 from plainserve_cli.reports import FailureReport, ModelReport, Source, State
@@ -201,12 +202,14 @@ def _command(workload: Workload, selected: SelectedFailure) -> list[str]:
 
 
 def _can_fit_help(workload: Workload, reason: str, cause: str) -> bool:
-    """`fit` reads only ModelBoosters, and knows the host's memory only for llama.cpp."""
-    if not isinstance(workload.obj, kinds.ModelBooster):
-        return False
+    """`fit` reads only ModelBoosters, and knows the host's memory only for some engines."""
+    on_gpu = cause in _GPU_CAUSES
     on_host = reason == Reason.OOM_KILLED or cause == "HostOutOfMemory"
-    engine = child_of(child_of(workload.obj.decode_spec(), "backend"), "type")
-    return cause in _GPU_CAUSES or (on_host and engine == "LlamaCpp")
+    if not isinstance(workload.obj, kinds.ModelBooster) or not (on_gpu or on_host):
+        return False
+    backend_type = child_of(child_of(workload.obj.decode_spec(), "backend"), "type")
+    estimator = estimator_for(str(backend_type))
+    return estimator is not None and (on_gpu or estimator.checks_host_memory)
 
 
 def _fit_command(workload: Workload, context: str) -> str:

@@ -43,7 +43,3 @@ def is_chosen(pod: Pod, names: Collection[str]) -> bool:
 
 def _adapters(names: Collection[str]) -> list[type[Workload]]:
     return [adapter for name, adapter in _BY_PRECEDENCE.items() if name in names]
-
-
-WORKLOADS = OPERATORS
-built_in_membership = membership

@@ -6,8 +6,8 @@ from plainserve_extractor.classifier.pod_rules import Thresholds
 from plainserve_extractor.classifier.startup import (
     Readings,
     Step,
+    early_failure_of,
     next_source,
-    obstacle_of,
     progress_of,
     step_of,
 )
@@ -21,9 +21,9 @@ __all__ = [
     "Thresholds",
     "classify",
     "diagnose",
+    "early_failure_of",
     "has_served",
     "next_source",
-    "obstacle_of",
     "progress_of",
     "step_of",
     "to_failure",

@@ -10,7 +10,7 @@ from plainserve.failure.ending import is_disproved
 from plainserve.failure.lifetime import merge_failure
 from plainserve_extractor.classifier import with_evidence
 from plainserve_extractor.controller.public import read_evidence
-from plainserve_extractor.public import obstacle_of, to_failure
+from plainserve_extractor.public import early_failure_of, to_failure
 from tests.support.pods import at, condition, container, exited, pod, running, waiting
 from tests.unit.extractor import reading
 from tests.unit.extractor.reading import probe_fails, step, with_reading
@@ -129,7 +129,7 @@ def early_failure(line, probe_error="", *, seconds=20, probe=None, others=()):
     engine = {"name": "engine", "startupProbe": probe or {}}
     state = pod(container(running(0)), *others, spec={"containers": [engine]})
     error = probe_error and f"Startup probe failed: {probe_error}"
-    found = obstacle_of(state, step(state), probe_fails(state, line, error, seconds))
+    found = early_failure_of(state, step(state), probe_fails(state, line, error, seconds))
     return found and to_failure(found, state, at(seconds))
 
 

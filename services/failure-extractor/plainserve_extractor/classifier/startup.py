@@ -104,7 +104,7 @@ def event_of_step(step: Step, events: Sequence[PodEvent]) -> PodEvent | None:
     return creation_event(events, step.since)
 
 
-def obstacle_of(pod: Pod, step: Step, readings: Readings) -> Classification | None:
+def early_failure_of(pod: Pod, step: Step, readings: Readings) -> Classification | None:
     """The failure that the pod will have once its time is up, if the readings make it certain."""
     event = readings.event
     if step.source == "events" and event and event.type == "Warning":

@@ -156,7 +156,8 @@ class ProgressTracker:
             if self._is_current(tracked):
                 self._show(tracked)
                 self._on_read(
-                    tracked.pod, startup.obstacle_of(tracked.pod, tracked.step, tracked.readings)
+                    tracked.pod,
+                    startup.early_failure_of(tracked.pod, tracked.step, tracked.readings),
                 )
         except Exception:  # one odd log must not stop the others from being read
             log.exception("cannot read progress", extra={"pod": "/".join(tracked.pod.key)})

@@ -72,7 +72,7 @@ class EvidenceResult(NamedTuple):
 
     better: Classification | None
     """The classification with better evidence, if any was found."""
-    obstacles: dict[str, Exception]
+    errors: dict[str, Exception]
     """What kept the "log" or the "events" from being read."""
 
 
@@ -188,7 +188,9 @@ class _EvidenceReader:
             return None
         readings = await read_progress(self._client, pod, step, startup.Readings())
         event = startup.event_of_step(step, events)
-        return startup.obstacle_of(pod, step, replace(readings, event=event, read_at=utc_now()))
+        return startup.early_failure_of(
+            pod, step, replace(readings, event=event, read_at=utc_now())
+        )
 
     async def events(self, subject: dict[str, str]) -> list[PodEvent]:
         try:
