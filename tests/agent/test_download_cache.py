@@ -239,7 +239,7 @@ def test_it_gives_up_on_a_holder_that_is_frozen(hub, download):
     wait_until(lambda: hub.sent[WEIGHTS], "the download to begin")
     holder.send_signal(signal.SIGSTOP)
     try:
-        assert download.run(retry_seconds=1).cause == "CacheLocked"
+        assert download.with_fast_clock(16).run(retry_seconds=1).cause == "CacheLocked"
     finally:
         holder.send_signal(signal.SIGCONT)
         hub.heal()
@@ -247,10 +247,10 @@ def test_it_gives_up_on_a_holder_that_is_frozen(hub, download):
 
 
 def test_it_outwaits_its_retry_time_for_a_holder_that_gets_on(hub, download):
-    hub.fail(WEIGHTS, throttle=0.5)
+    hub.fail(WEIGHTS, throttle=0.125)  # nearly 6 s, and 23 s by the other's clock
     holder = download.start()
     wait_until(lambda: hub.sent[WEIGHTS], "the download to begin")
-    assert download.succeed(retry_seconds=8) == MODEL
+    assert download.with_fast_clock(4).succeed(retry_seconds=8) == MODEL
     assert finish(holder).code == 0
 
 

@@ -98,6 +98,7 @@ def test_it_waits_for_a_client_to_leave_its_connection(drain):
     assert server.asked < 60
 
 
+@pytest.mark.parametrize("drain", ["curl"], indirect=True)  # each look would start a Python
 @pytest.mark.parametrize(("pace", "looks"), [(0, 12), (1, 60)])
 def test_a_connection_holds_the_pod_only_so_long_and_its_workers_longer(drain, pace, looks):
     with engine([(0, 0)]) as server, socket.create_connection(server.server_address):

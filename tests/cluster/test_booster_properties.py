@@ -11,8 +11,7 @@ from plainserve.kube.errors import ApiError
 from plainserve.validation import pod_template
 from plainserve.validation.structure import child_of
 from plainserve.validation.violation import InvalidSpecError
-from plainserve_booster.conversion.field_paths import trace
-from plainserve_booster.conversion.validation import read_model
+from plainserve_booster.public import read_model, trace
 from plainserve_cli.commands.render.output import group_objects
 from plainserve_cli.files.preview import Settings, preview
 from plainserve_serving.failures import rejections

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from plainserve_booster.conversion.storage import storage_of
-from tests.support.conversion import EXAMPLES, command_line, models_in, roles
+from tests.support.conversion import EXAMPLES, command_line, model_path, models_in, roles
 from tests.support.engine_parser import VARIABLES, holds, running_parser
 from tests.support.manifests import booster, worker
 
@@ -35,7 +34,7 @@ def test_our_example(sglang):
     template = roles(manifest)[0]["entryTemplate"]
     ours = {"host": "0.0.0.0", "port": 8000, "enable_metrics": True, "served_model_name": "qwen"}
     written = {"tp_size": 2, "context_length": 16384, "mem_fraction_static": 0.85}
-    folder = {"model_path": storage_of(manifest["spec"]["backend"]).model_path}
+    folder = {"model_path": model_path(manifest)}
     assert holds(parse(sglang, template), ours | written | folder)
 
 

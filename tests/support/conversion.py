@@ -5,9 +5,7 @@ from pathlib import Path
 
 from plainserve.api.meta import Object, ObjectMeta
 from plainserve.validation.violation import InvalidSpecError
-from plainserve_booster.conversion.children import children_of
-from plainserve_booster.conversion.model import Images
-from plainserve_booster.conversion.validation import read_model
+from plainserve_booster.public import Images, children_of, read_model
 from plainserve_cli.files import documents
 from plainserve_serving.spec import read_spec
 
@@ -32,6 +30,10 @@ def convert(manifest, images=NO_SIDECAR):
     owner = owner_of(manifest)
     model = read_model(owner, manifest["spec"], images)
     return children_of(owner, model, images, "default-scheduler")
+
+
+def model_path(manifest):
+    return read_model(owner_of(manifest), manifest["spec"], NO_SIDECAR).storage.model_path
 
 
 def violations(manifest, images=NO_SIDECAR):

@@ -20,6 +20,12 @@ MODEL = {
 NEWER = MODEL | {WEIGHTS: MODEL[WEIGHTS][::-1]}
 # The piece of a file that is compared with the source, where another program has fetched it.
 SAMPLE_BYTES = 1024
+_FAST_CLOCK = """
+import runpy, sys, time
+monotonic, sleep = time.monotonic, time.sleep
+time.monotonic, time.sleep = lambda: {0} * monotonic(), lambda seconds: sleep(seconds / {0})
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+"""
 
 
 def write(folder, files):
@@ -55,6 +61,12 @@ class Download:
         old = Download(self.source, self.folder, **self.env, PYTHONPATH=packages)
         old.program = [sys.executable, "-c", "import plainserve_agent.download.main as m; m.main()"]
         return old
+
+    def with_fast_clock(self, times):
+        """The same download, for which pauses and patience pass so many times as fast."""
+        fast = Download(self.source, self.folder, **self.env)
+        fast.program = [sys.executable, "-c", _FAST_CLOCK.format(times), *self.program]
+        return fast
 
     def start(self, *flags, retry_seconds=30, stderr=subprocess.PIPE, **env):
         command = [*self.program, "--source", self.source, "--output-dir"]

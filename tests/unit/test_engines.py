@@ -7,7 +7,7 @@ import yaml
 
 from plainserve.api import labels
 from plainserve.engines import ENGINES
-from plainserve_booster.conversion.model import Images
+from plainserve_booster.public import Images
 from tests.support.conversion import (
     EXAMPLES,
     WITH_HELPER,

@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from plainserve_booster.conversion.model import Images
+from plainserve_booster.public import Images
 from tests.support.conversion import WITH_HELPER, roles, violations
 from tests.support.manifests import booster, disaggregated, worker
 

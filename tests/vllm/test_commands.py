@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from plainserve_booster.conversion.storage import storage_of
-from tests.support.conversion import EXAMPLES, command_line, convert, models_in, roles
+from tests.support.conversion import EXAMPLES, command_line, convert, model_path, models_in, roles
 from tests.support.engine_parser import VARIABLES, holds, running_parser
 from tests.support.manifests import booster, worker
 from tests.support.upstream import upstream
@@ -46,7 +45,7 @@ def check_example(vllm, file):
     for written, role in zip(manifest["spec"]["backend"]["workers"], roles(manifest), strict=True):
         for template in filter(None, map(role.get, ("entryTemplate", "workerTemplate"))):
             parsed = parse(vllm, template)
-            assert parsed["model_tag"] == storage_of(manifest["spec"]["backend"]).model_path
+            assert parsed["model_tag"] == model_path(manifest)
             assert parsed["served_model_name"] == [served_name]
             for name, value in written.get("config", {}).items():
                 assert holds(parsed[name.replace("-", "_")], as_parsed(name, value)), name
