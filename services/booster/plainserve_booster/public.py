@@ -1,11 +1,6 @@
 """What the CLI and the tests may use of the booster."""
 
-from plainserve_booster.conversion.children import (
-    children_of,
-    pick_scheduler,
-    templates_of,
-    with_replica_record,
-)
+from plainserve_booster.conversion.children import children_of, pick_scheduler, templates_of
 from plainserve_booster.conversion.field_paths import trace
 from plainserve_booster.conversion.model import BACKEND, Images, Model
 from plainserve_booster.conversion.storage import revision_of
@@ -24,5 +19,4 @@ __all__ = [
     "revision_of",
     "templates_of",
     "trace",
-    "with_replica_record",
 ]

@@ -66,12 +66,19 @@ def children_of(
     }
     serving = _child(kinds.MODEL_SERVING, owner, model, model.child_name, spec)
     queue = scheduling.queue_of(owner)
-    notes = {labels.URL: url, labels.QUEUE_NAME: queue, labels.BOOSTER_QUEUE: queue}
+    notes = {
+        labels.URL: url,
+        labels.QUEUE_NAME: queue,
+        # What a later reconcile must know of this write, even after a restart.
+        labels.BOOSTER_QUEUE: queue,
+        labels.BOOSTER_REPLICAS: json.dumps(counts_of(spec), sort_keys=True),
+        labels.PICKED_SCHEDULER: picked_scheduler,
+    }
     serving["metadata"]["annotations"] = {key: value for key, value in notes.items() if value}
     route = _child(kinds.MODEL_ROUTE, owner, model, owner.name, _route(model))
     route["metadata"]["labels"][labels.BACKEND_NAME] = ""
     return ChildManifests(
-        serving=with_replica_record(serving, picked_scheduler),
+        serving=serving,
         service=_child(kinds.SERVICE, owner, model, owner.name, _service(entry_pods, model))
         if url
         else None,
@@ -81,14 +88,6 @@ def children_of(
         route=route,
         url=url,
     )
-
-
-def with_replica_record(serving: Json, picked_scheduler: str) -> Json:
-    """Notes on the ModelServing what a later reconcile must know, even after a restart."""
-    notes = {labels.BOOSTER_REPLICAS: json.dumps(counts_of(serving["spec"]), sort_keys=True)}
-    notes |= {labels.PICKED_SCHEDULER: picked_scheduler} if picked_scheduler else {}
-    metadata = serving["metadata"]
-    return serving | {"metadata": metadata | {"annotations": metadata["annotations"] | notes}}
 
 
 def counts_of(serving_spec: Json) -> dict[str, Any]:
