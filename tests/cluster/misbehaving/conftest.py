@@ -16,9 +16,9 @@ def own_stack(plane, tmp_path):
         yield running
 
 
-@pytest.fixture(params=["present", "first-release"])
+@pytest.fixture(params=["present", "8605d91"])
 def stored(request, stack, checkout):
-    """Makes models ready: once with this release, and once with the first, and an upgrade."""
+    """Makes models ready: once with the present code, and once with 8605d91 and an upgrade."""
 
     def create_ready(*manifests):
         for manifest in manifests:
