@@ -56,7 +56,7 @@ class Profile(NamedTuple):
     """Its loggers' prefixes, which may have the groups `level` and `process`."""
     errors: tuple[str, ...] = ()
     """Errors, though they are logged below that level or with none."""
-    wrappers: tuple[str, ...] = ()
+    secondary_errors: tuple[str, ...] = ()
     """Errors that only say that something else failed."""
     harmless: tuple[str, ...] = ()
     """Logged as errors, or with no level, by a program that goes on to serve."""

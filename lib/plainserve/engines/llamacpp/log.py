@@ -15,7 +15,7 @@ PROFILE = Profile(
     ),
     logger_prefixes=(r"\d{1,7}\.\d\d\.\d{3}\.\d{3} (?P<level>[DIWE]) ?",),
     errors=(r"GGML_ASSERT|^ggml_\w+: (?:insufficient|not enough)",),
-    wrappers=(
+    secondary_errors=(
         r"(?:failed|unable) to load (?:multimodal |draft |CLIP )?model(?:$|,| '| from )",
         r"exiting due to|failed to download model from",
         r"failed to create context with|error while trying to fit",

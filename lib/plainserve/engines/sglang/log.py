@@ -17,7 +17,7 @@ PROFILE = Profile(
     ),
     tried_before=("vllm",),
     logger_prefixes=(rf"\[{TIME}(?: (?P<process>[\w ]{{1,40}}))?\] ?",),
-    wrappers=(
+    secondary_errors=(
         r"Received sigquit|hit an exception|died during initialization|scheduler is dead",
         r"^Initialization failed\. |SIGQUIT received",
     ),

@@ -20,7 +20,7 @@ PROFILE = Profile(
     # vLLM's "(EngineCore pid=77)" has the form of Ray's prefix, which covers both.
     process_prefixes=(r"\[(?P<process>Stage-\d+)\]:? ?",),  # vLLM-Omni
     logger_prefixes=(rf"{LEVEL} {TIME}(?: \[?{PLACE}\])? ?",),
-    wrappers=(
+    secondary_errors=(
         r"Engine core initialization failed|EngineCore (?:failed to start|encountered)",
         r"Engine process failed to start|EngineDeadError|output_handler failed",
         r"WorkerProc (?:initialization )?failed|Exception in worker|died unexpectedly",

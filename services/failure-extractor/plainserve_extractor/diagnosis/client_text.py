@@ -45,7 +45,11 @@ _FIGURE = re.compile(r"-?\d{1,2}|[\d.]+ \w+")
 _OWN_WORDS = (
     *(example for rule in rules_for(Source.ENGINE) for example in rule.examples),
     *(re.sub(r"\\\w|\W", " ", p) for profile in programs.PROFILES for p in profile.fatal),
-    *(re.sub(r"\\\w|\W", " ", p) for profile in programs.PROFILES for p in profile.wrappers),
+    *(
+        re.sub(r"\\\w|\W", " ", p)
+        for profile in programs.PROFILES
+        for p in profile.secondary_errors
+    ),
     *(f"{signal.name} {signal.words}" for signal in signals.SIGNALS),
 )
 _VOCABULARY = frozenset(

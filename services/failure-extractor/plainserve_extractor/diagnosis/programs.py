@@ -37,7 +37,7 @@ _OLLAMA = Profile(
         r"model requires more system memory",
     ),
     errors=(r"^(?:NewLlamaServer failed|Load failed|model request too large for system)",),
-    wrappers=(
+    secondary_errors=(
         r"llama.(?:runner|server) (?:process has )?terminated(?:: exit status -?\d+)?$",
         r"llama runner process no longer running|^post predict|^do load request",
     ),
@@ -57,7 +57,7 @@ _TGI = Profile(
         r"max-batch-prefill-tokens",
     ),
     logger_prefixes=(rf"(?>{_TGI_SPAN}){{0,8}}?text_generation_\w+(?:::\w+)*: (?:{PLACE}: )?",),
-    wrappers=(
+    secondary_errors=(
         r"Shard \d+ (?:failed to start|crashed)|Shard complete standard error|Webserver Crashed",
         r"^Error: (?:ShardCannotStart|ShardFailed|WebserverFailed|DownloadError)",
         r"Error when initializing model|Download encountered an error|Method \w+ encountered an",
@@ -83,7 +83,9 @@ _TRITON = Profile(
         r"\| [\w.-]{1,200} +\| [\d-]* +\| (?=UNAVAILABLE: )",  # its table of models
     ),
     errors=(r"^UNAVAILABLE: ",),
-    wrappers=(r"failed to load all models|MPI_ABORT was invoked|^mpirun (?:detected|noticed)",),
+    secondary_errors=(
+        r"failed to load all models|MPI_ABORT was invoked|^mpirun (?:detected|noticed)",
+    ),
     harmless=(
         r"CudaDriverHelper has not been initialized|NVIDIA Driver (?:is present|was not)",
         r"Unable to allocate pinned system memory|CUDA memory pool disabled|DCGM",
@@ -137,7 +139,7 @@ _DOWNLOAD_CLIENTS = Profile(
 _RAY = Profile(
     process_prefixes=(r"\((?P<process>[^()]{0,80}pid=\d+[^()]{0,40})\) ?",),
     logger_prefixes=(r"\(autoscaler \+\w{1,20}\) ",),
-    wrappers=(r"RayTaskError|ActorDiedError",),
+    secondary_errors=(r"RayTaskError|ActorDiedError",),
 )
 
 # What torch.distributed and NCCL add to an engine's log.
@@ -148,7 +150,7 @@ _PYTORCH = Profile(
         r"\[(?P<level>[IWE]) [\w./]{1,80}:\d+\] ",
     ),
     fatal=(r"(?:\[[\w ()]{1,80}\] )?(?:Watchdog caught collective|Process group watchdog thread)",),
-    wrappers=(r"ChildFailedError|Connection closed by peer|ProcessExitedException",),
+    secondary_errors=(r"ChildFailedError|Connection closed by peer|ProcessExitedException",),
 )
 
 # What any Python server prints: the interpreter, its logging module, pip and uvicorn.
@@ -160,7 +162,7 @@ _PYTHON = Profile(
         r"(?:[\w./<>-]{1,300}:\d+: )?\w*(?P<level>Warning): ",  # the warnings module
         r" {0,8}\| (?= *File \"|[\w.]+(?:Error|Exception)\b|    )",  # inside an exception group
     ),
-    wrappers=(
+    secondary_errors=(
         r"Exception in ASGI application|Application startup failed",
         r"CancelledError|CalledProcessError|BrokenProcessPool",
         r"^(?:SystemExit|EOFError|KeyboardInterrupt|BrokenPipeError)\b",
@@ -187,7 +189,7 @@ _NATIVE = Profile(
         rf"\[(?i:{LEVEL})\]:? ?",
         r"(?P<level>[Ww]arning|WARN): ",
     ),
-    wrappers=(r"^terminate called |^exit status \d+$",),
+    secondary_errors=(r"^terminate called |^exit status \d+$",),
     fatal=(r"terminate called |panic: |Memory access fault by GPU",),
     serving=(r"^(?:[Ss]erver (?:is )?(?:ready|started)|[Ll]istening on )",),
 )

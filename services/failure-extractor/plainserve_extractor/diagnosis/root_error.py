@@ -22,7 +22,7 @@ LOG_RULES = tuple(
     for rule in rules_for(Source.AGENT, Source.DOWNLOAD, Source.ENGINE)
     if rule.weight is weight
 )
-SECONDARY_ERROR = programs.any_of(lambda profile: profile.wrappers)
+SECONDARY_ERROR = programs.any_of(lambda profile: profile.secondary_errors)
 
 _STATED = {Severity.EXCEPTION, Severity.LOGGED_ERROR}
 # The less a message looks like an error, the surer a rule must be to make it one.
