@@ -41,7 +41,8 @@ BAR = (
 class Profile(NamedTuple):
     """What is particular to one program's log, as regular expressions that heed letter case.
 
-    Its errors are not here, but in the catalogue of causes, beside their fixes.
+    Its errors are not here, but in the catalogue of causes, beside their fixes. Every field is
+    optional. Start with `program`, `marks`, `logger_prefixes`, `serving` and `fatal`.
     """
 
     program: str | None = None
@@ -65,7 +66,8 @@ class Profile(NamedTuple):
     progress: tuple[str, ...] = ()
     """A later step of its start-up, so the process has survived its earlier errors."""
     serving: tuple[str, ...] = ()
-    """It has finished starting."""
+    """It has finished starting. After this line any text may be a client's, so an error counts only
+    if it is a final exception or is listed in `fatal`."""
     warms_up: tuple[str, ...] = ()
     """It is a program that goes on starting after its web server is up."""
     warmed_up: tuple[str, ...] = ()

@@ -29,7 +29,7 @@ class Parsed(NamedTuple):
     groups_affected: int
 
 
-def summarise(what: str, container: str = "", exit_code: int | None = None) -> str:
+def summary_of(what: str, container: str = "", exit_code: int | None = None) -> str:
     parts = [
         f'container "{container}"' if container else "",
         f"exited with code {exit_code}" if exit_code is not None else "",
@@ -47,7 +47,7 @@ def compose(
     evidence: str = "",
     hint: str = "",
 ) -> str:
-    head = f"{pod}: {summarise(what, container, exit_code)}".rstrip()
+    head = f"{pod}: {summary_of(what, container, exit_code)}".rstrip()
     ending = f" {hint}" if hint else ""
     body = f"{head}: {evidence}" if evidence else head
     return sentence(one_line(body, _LIMIT - len(ending.encode()) - 1)) + ending

@@ -20,10 +20,10 @@ from plainserve.failure.lifetime import without_figures
 from plainserve.text import one_line, sentence
 from plainserve.validation.violation import (
     Violation,
+    describe_violations,
     format_path,
     parse_path,
     parse_summary,
-    summarise,
 )
 
 # More than a message has room to name.
@@ -77,7 +77,7 @@ def invalid_spec(violations: Sequence[Violation], unlisted: int = 0) -> FailureI
     )
     return FailureInfo(
         Reason.INVALID_SPEC,
-        summarise(violations, unlisted),
+        describe_violations(violations, unlisted),
         violations=listed,
         unlisted_violations=len(violations) - len(listed) + unlisted,
     )

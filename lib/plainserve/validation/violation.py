@@ -33,7 +33,7 @@ class InvalidSpecError(Exception):
 
     def __init__(self, violations: Iterable[Violation]) -> None:
         self.violations = list(dict.fromkeys(violations))
-        super().__init__(summarise(self.violations))
+        super().__init__(describe_violations(self.violations))
 
 
 def quoted(value: object) -> str:
@@ -53,7 +53,7 @@ def parse_path(text: str) -> Path:
     return tuple(int(index) if index else key or name for index, key, name in _STEP.findall(text))
 
 
-def summarise(violations: Sequence[Violation], unlisted: int = 0) -> str:
+def describe_violations(violations: Sequence[Violation], unlisted: int = 0) -> str:
     """One line. Where not all fit, the later ones give only their path, or are counted."""
     explained = [one_line(str(violation), 400) for violation in violations[:100]]
     paths = [format_path(violation.path) for violation in violations[:100]]

@@ -135,7 +135,7 @@ def _failure(errors: list[tuple[Origin, Diagnosis]], exit_code: int | None) -> F
     return FailureReport(
         # A log alone does not show that the program ended.
         reason="" if exit_code is None else Reason.CRASHED,
-        summary=message.summarise("", container, exit_code),
+        summary=message.summary_of("", container, exit_code),
         cause=diagnosis.cause,
         evidence=safe(diagnosis.evidence),
         hint=safe(diagnosis.hint),

@@ -45,7 +45,7 @@ def to_failure(classification: Classification, pod: Pod, now: datetime) -> Failu
     member = membership(pod)
     fault = classification.fault
     diagnosis = mesh.explain(pod, fault.container, classification.diagnosis)
-    summary = message.summarise(clean(classification.what, 200), fault.container, fault.exit_code)
+    summary = message.summary_of(clean(classification.what, 200), fault.container, fault.exit_code)
     return Failure(
         reason=classification.reason.value,
         raw_reason=clean(classification.raw_reason, 100),
