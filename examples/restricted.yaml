@@ -4,7 +4,7 @@ kind: PersistentVolumeClaim
 metadata:
   name: restricted-cache
 spec:
-  accessModes: [ReadWriteOnce]
+  accessModes: [ReadWriteOnce] # several replicas, or a surge, need ReadWriteMany
   resources:
     requests:
       storage: 5Gi
