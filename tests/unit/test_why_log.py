@@ -90,6 +90,7 @@ FORMS = {
 ENCODINGS = {
     "utf-8": str.encode,
     "mark and CRLF": lambda log: log.replace("\n", "\r\n").encode("utf-8-sig"),
+    "CR alone": lambda log: log.replace("\r\n", "\n").replace("\n", "\r").encode(),
     "PowerShell": lambda log: ("\ufeff" + log.replace("\n", "\r\n")).encode("utf-16-le"),
     "big-endian": lambda log: ("\ufeff" + log).encode("utf-16-be"),
     "stray bytes": lambda log: log.encode().replace(b"deprecated", b"d\xe9pr\xff\x80"),

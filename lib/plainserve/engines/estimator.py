@@ -160,9 +160,9 @@ class Estimator(ABC):
     ) -> Estimate:
         """`gpu` is None unless `needs_gpu`. Raises NotCoveredError where no formula applies.
 
-        `sizing.config_json.shape_of` gives the model's dimensions, and `sizing.estimate.check_cache`
-        gives the verdict on a `GpuBudget`. Changes are suggested only for an estimate that has
-        `memory`.
+        `sizing.config_json.shape_of` gives the model's dimensions, and
+        `sizing.estimate.check_cache` gives the verdict on a `GpuBudget`. Changes are suggested only
+        for an estimate that has `memory`.
         """
 
     def estimate_weights(

@@ -73,7 +73,9 @@ def _decode(file: IO[bytes]) -> Iterator[str]:
     # PowerShell writes UTF-16, with a byte order mark.
     is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     chunks = itertools.chain([start], iter(functools.partial(file.read, BLOCK_SIZE), b""))
-    return codecs.iterdecode(chunks, "utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    texts = codecs.iterdecode(chunks, "utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    # Among line feeds, a carriage return redraws a progress bar. Without any, it ends a line.
+    return texts if b"\n" in start else (text.replace("\r", "\n") for text in texts)
 
 
 def _report_on_log(name: str, log: str, earlier: Iterator[str], exit_code: int | None) -> Report:
