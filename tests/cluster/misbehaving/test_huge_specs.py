@@ -7,7 +7,7 @@ from plainserve_localcluster.control_plane import ControlPlane
 from plainserve_localcluster.services import Services
 from tests.support.manifests import role, serving
 from tests.support.models import Models, new_namespace
-from tests.support.stack import Kubelet, Stack
+from tests.support.stack import ForkedService, Kubelet, Stack
 
 
 def with_variables(count):
@@ -31,7 +31,7 @@ def plane(programs, tmp_path_factory):
     directory = tmp_path_factory.mktemp("huge")
     with (
         ControlPlane(programs, directory, crds.definitions()) as running,
-        Services(running.kubeconfig, directory) as running.services,
+        Services(running.kubeconfig, directory, service_class=ForkedService) as running.services,
     ):
         yield running
 

@@ -11,7 +11,7 @@ from plainserve_localcluster.processes import wait_until
 from plainserve_localcluster.services import Services
 from tests.support.manifests import booster
 from tests.support.models import Models, new_namespace
-from tests.support.stack import Kubelet, Stack
+from tests.support.stack import ForkedService, Kubelet, Stack
 from tests.support.webhook import Webhook, allow
 
 # Half of the webhook's timeout, so that no call has been given up on by then.
@@ -24,7 +24,7 @@ def plane(programs, tmp_path_factory):
     directory = tmp_path_factory.mktemp("isolation")
     with (
         ControlPlane(programs, directory, crds.definitions()) as running,
-        Services(running.kubeconfig, directory),
+        Services(running.kubeconfig, directory, service_class=ForkedService),
     ):
         yield running
 

@@ -129,9 +129,9 @@ def test_a_stale_cache_does_not_bring_back_a_deleted_boosters_child(own_stack, t
 
 
 @pytest.mark.parametrize("order", [MODELS, MODELS[::-1]], ids=["boosters-first", "servings-first"])
-@pytest.mark.parametrize("made_by", ["present", "first-release"])
+@pytest.mark.parametrize("made_by", ["present", "8605d91"])
 def test_a_restored_backup_keeps_its_pods(own_stack, checkout, plane, tmp_path, made_by, order):
-    if made_by == "first-release":
+    if made_by == "8605d91":
         released.run_released(own_stack, checkout)
     originals = own_stack.create_ready(pair("saved-serving"), wide("saved-booster"))
     (tmp_path / "target").mkdir()

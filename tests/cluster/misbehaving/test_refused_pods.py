@@ -111,7 +111,7 @@ def test_a_tight_quota_goes_to_whole_groups(own_stack, hard, groups, whole):
     wait_available(model, groups)
 
 
-def test_the_first_releases_partial_groups_give_way(own_stack, checkout):
+def test_partial_groups_that_8605d91_left_give_way(own_stack, checkout):
     stack = own_stack
     released.run_released(stack, checkout)
     with stack.quota({"pods": 4}):

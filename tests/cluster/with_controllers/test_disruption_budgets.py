@@ -113,7 +113,7 @@ def test_ours_gives_way_to_a_budget_of_the_users(stack):
 
 
 def test_models_run_where_serving_may_not_see_budgets(stack):
-    """As under the first release's RBAC. A later grant needs no restart."""
+    """As under the RBAC of 8605d91. A later grant needs no restart."""
     resources = ["modelservings", "modelservings/status", "modelservings/finalizers", "pods"]
     resources += ["services", "controllerrevisions", "customresourcedefinitions", "deployments"]
     resources += ["leases", "events", "namespaces"]

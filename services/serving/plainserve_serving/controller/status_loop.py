@@ -27,6 +27,9 @@ from plainserve_serving.updates.rollback import stored_decisions
 # A generation's first status waits this long at most to learn whether its pods are refused. Without
 # that, a refusal would leave the status and come back at each edit, and at each restart of serving.
 _AWAIT_CREATIONS = timedelta(seconds=2)
+# Most plans only take note of a pod event that the status has seen too. Such a result is read with
+# the next event, or a storm would have each status worked out twice.
+_NO_NEWS_SECONDS = 0.25
 # A deleted model's pod counts as stuck after a time, which no event announces.
 _DELETED_POLL_SECONDS = 5
 
@@ -140,17 +143,21 @@ class StatusLoop:
         model.compute = compute
         return model.state.tracker.failures
 
-    def publish(self, key: Key, result: WorkloadResult, *, creations_tried: bool) -> None:
-        """Makes the status from this result from now on."""
+    def publish_plan(self, key: Key, result: WorkloadResult) -> None:
+        """Makes the status from this result, whose pods are yet to be created."""
         if (model := self._models.get(key)) is None:
             return
-        if creations_tried:
-            model.tried_generation, model.not_before = result.generation, None
-        elif model.tried_generation != result.generation:
+        if model.tried_generation != result.generation:
             result = replace(result, rejections={})  # they were an earlier generation's
             model.not_before = model.not_before or utc_now() + _AWAIT_CREATIONS
         model.result = result
-        self._enqueue(key, 0 if creations_tried else _AWAIT_CREATIONS.total_seconds())
+        self._enqueue(key, _AWAIT_CREATIONS.total_seconds())
+
+    def publish(self, key: Key, result: WorkloadResult, *, has_news: bool = True) -> None:
+        """Makes the status from this result, whose creations have been tried."""
+        if model := self._models.get(key):
+            model.result, model.tried_generation, model.not_before = result, result.generation, None
+            self._enqueue(key, 0 if has_news else _NO_NEWS_SECONDS)
 
     async def flush(self, key: Key, doomed: Collection[str] = ()) -> bool:
         """Waits until the status is stored, with the failures of the `doomed` pods in its history.

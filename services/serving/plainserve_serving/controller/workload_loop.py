@@ -93,7 +93,7 @@ class WorkloadLoop:
         compute = self._compute_for(serving, state)
         failures = status.follow(serving, compute)
         if (spec := state.specs.last_valid(serving, state.children)) is None:
-            status.publish(key, state.result(serving, None), creations_tried=True)
+            status.publish(key, state.result(serving, None))
             return seconds_until(state.specs.retry_at)
 
         # 2. Plan, and make the plan ours if the API server bears it out.
@@ -103,7 +103,7 @@ class WorkloadLoop:
             return _REPLAN_SECONDS
         self._announce(serving, state, decided)
         state.commit(decided)
-        status.publish(key, state.result(serving, decided), creations_tried=False)
+        status.publish_plan(key, state.result(serving, decided))
         dependents = await compute(partial(state.dependents, serving, spec, decided, existing))
 
         # 3. Create.
@@ -111,7 +111,7 @@ class WorkloadLoop:
         await creator.run(dependents, self._shares, compute)
         if creator.found:
             return _REPLAN_SECONDS
-        status.publish(key, state.result(serving, decided), creations_tried=True)
+        status.publish(key, state.result(serving, decided), has_news=decided.has_news)
 
         # 4. Delete, once the status is stored, and repair.
         if (decided.delete or dependents.remove) and not await status.flush(key):
@@ -173,7 +173,7 @@ class WorkloadLoop:
         client, status, key = self._client, self._status, serving.key
         # After a restart, the status is made from the pods that were found until a plan holds.
         if not state.planner.has_planned and (serving.status.conditions or decided.delete):
-            status.publish(key, state.result(serving, decided), creations_tried=False)
+            status.publish_plan(key, state.result(serving, decided))
         if unmet := await verify_preconditions(
             client, serving, decided, state.children, existing, state.backoff
         ):

@@ -49,6 +49,11 @@ class Plan:
         at_once = self.requeue_at is not None and self.requeue_at <= self.context.now
         return not (self.create or self.delete or at_once)
 
+    @property
+    def has_news(self) -> bool:
+        """It does more than take note of some groups' pods."""
+        return self.groups is None or bool(self.create or self.delete or self.recreations)
+
     def revisions_in_use(self) -> set[str]:
         condemned = (pod for g in self.layout.groups.values() for pod in g.condemned.values())
         return {
