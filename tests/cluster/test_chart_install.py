@@ -90,9 +90,7 @@ def test_the_crds_are_upgraded_and_never_deleted(plane, run, next_chart):
 
 
 @pytest.mark.parametrize("version", [HELM_4, HELM_3])
-def test_helm_takes_over_8605d91_and_can_upgrade_it(
-    plane, run, version, next_chart, tmp_path
-):
+def test_helm_takes_over_8605d91_and_can_upgrade_it(plane, run, version, next_chart, tmp_path):
     deploy = released.check_out(tmp_path, "deploy") / "deploy"
     for part in (deploy / "crds", deploy):
         output(kubectl(plane, "apply", "-k", part))

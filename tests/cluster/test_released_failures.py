@@ -35,8 +35,8 @@ def fill_queue(status):
     ("stack", "release"),
     [
         pytest.param(released.LATEST_RELEASE, released.LATEST_RELEASE, id="50e8523"),
-        pytest.param(None, released.FIRST_RELEASE, id="8605d91 on Kthena's CRDs"),
-        pytest.param(released.FIRST_RELEASE, released.FIRST_RELEASE, id="8605d91"),
+        pytest.param(None, released.OLDEST_RELEASE, id="8605d91 on Kthena's CRDs"),
+        pytest.param(released.OLDEST_RELEASE, released.OLDEST_RELEASE, id="8605d91"),
     ],
     indirect=["stack"],
     scope="module",
@@ -78,7 +78,7 @@ def test_an_upgrade_keeps_each_failure_and_starts_no_write_loop(stack, release, 
             stack.settle()
 
 
-@pytest.mark.parametrize("stack", [released.FIRST_RELEASE], indirect=True, ids=["8605d91"])
+@pytest.mark.parametrize("stack", [released.OLDEST_RELEASE], indirect=True, ids=["8605d91"])
 def test_wait_works_and_restart_asks_for_the_new_crds(stack):
     stack.create(booster("plain", replicas=2))
     assert plainserve(stack, "wait", "plain").exit_code == 0

@@ -8,7 +8,7 @@ from tests.support import released
 from tests.support.manifests import booster, disaggregated, role, serving, worker
 from tests.support.models import uids
 from tests.support.other_crds import other_crds
-from tests.support.released import FIRST_RELEASE, LATEST_RELEASE
+from tests.support.released import LATEST_RELEASE, OLDEST_RELEASE
 from tests.support.spec_cases import ONE_GPU, transfer
 from tests.support.stack import kubectl, running_stack
 from tests.support.status_rules import main_condition
@@ -62,7 +62,7 @@ def lost_pod_groups(stack):
 @pytest.mark.parametrize(
     ("release", "manifests", "old_flags", "steps"),
     [
-        (FIRST_RELEASE, FIRST_FLEET, [], ONE_WAY),
+        (OLDEST_RELEASE, FIRST_FLEET, [], ONE_WAY),
         (LATEST_RELEASE, LATEST_FLEET, [OLD_HELPER], EVERY_MIX),
     ],
     ids=["first", "latest"],

@@ -9,8 +9,8 @@ import subprocess
 from typing import NamedTuple
 
 import pytest
-from plainserve.adapters.deployment import DEPLOYMENT
 
+from plainserve.adapters.deployment import DEPLOYMENT
 from plainserve.api import kinds
 from plainserve_localcluster.processes import LocalClusterError, wait_until
 from real_cluster import images

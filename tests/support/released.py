@@ -12,12 +12,12 @@ import yaml
 from plainserve_localcluster.services import script
 from tests.support.upstream import REPO
 
-FIRST_RELEASE = "8605d913ed223ad02dafe7fb965fa6f172409257"
+OLDEST_RELEASE = "8605d913ed223ad02dafe7fb965fa6f172409257"
 LATEST_RELEASE = "50e85232ac847fe9bbd246f3fa029ed9ef664019"
 _PACKAGES = ("lib", "agent", "services/failure-extractor", "services/serving", "services/booster")
 
 
-def check_out(folder, *more, release=FIRST_RELEASE):
+def check_out(folder, *more, release=OLDEST_RELEASE):
     # 8605d91 has no agent.
     paths = _git("ls-tree", "--name-only", release, *_PACKAGES).decode().split()
     with tarfile.open(fileobj=io.BytesIO(_git("archive", release, *paths, *more))) as files:

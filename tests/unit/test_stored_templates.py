@@ -15,6 +15,7 @@ from plainserve.api.kinds import ControllerRevision, ModelBooster, ModelServing
 from plainserve.api.meta import Object, ObjectMeta
 from plainserve.api.revisions import encode
 from plainserve_booster.public import Existing, Images, desired_of
+from plainserve_booster.revisions.adoption import MAY_LACK_EDIT
 from plainserve_serving.manifests.helper_image import with_present_helper
 from plainserve_serving.spec.revisions import revision_of
 from tests.support.manifests import booster, disaggregated, worker
@@ -34,7 +35,7 @@ def decoded(record, manifest):
 def desired(manifest, images=NEW, *, serving=None, after=None, observed=True, uid="uid-1", **more):
     """`after` is an earlier result, whose revision has been stored."""
     metadata = {"name": "m", "namespace": "ns", "uid": uid, "generation": 2}
-    status = {"observedGeneration": 2 if observed else 1}
+    status = manifest.get("status", {}) | {"observedGeneration": 2 if observed else 1}
     owner = decoded(ModelBooster, manifest | {"metadata": metadata, "status": status})
     running = {serving["metadata"]["name"]: decoded(ModelServing, serving)} if serving else {}
     revisions = [ControllerRevision(ObjectMeta(), encode(after.stored))] if after else []
@@ -131,6 +132,33 @@ def test_restored_pods_are_adopted_by_the_backend_that_had_them(name, stays):
     result = desired(booster("m"), observed=False, uid="uid-2", restored={name: [roles(PLAIN)]})
     assert keeps_pods(result, PLAIN) is stays
     assert result.children.service["spec"]["selector"][labels.MODEL_UID] == "uid-1"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_several_restored_revisions_the_one_nearest_to_the_spec_is_adopted(order):
+    image = roles(PLAIN)[0]["entryTemplate"]["spec"]["containers"][0]["image"]
+    former = json.loads(json.dumps(roles(PLAIN)).replace(image, "localhost/former"))
+    restored = {"m-b": [former, roles(PLAIN)][::order]}
+    assert keeps_pods(desired(booster("m"), observed=False, restored=restored), PLAIN)
+
+
+def test_a_new_kv_connector_does_not_wait_since_the_model_server_follows_it():
+    old = RELEASED["prefill-and-decode"]
+    edited = json.loads(json.dumps(old["booster"]).replace("NixlConnector", "LMCacheConnectorV1"))
+    images = Images(helper="new", runtime=old["runtimeImage"])
+    result = desired(edited, images, serving=old["serving"], observed=False)
+    assert (keeps_pods(result, old["serving"]), result.stored.may_lack_edit) == (False, False)
+
+
+def test_an_edit_after_a_downgrade_is_adopted_in_the_next_upgrade():
+    before_downgrade = desired(booster("m", worker(config={"seed": 1})))
+    assert keeps_pods(desired(booster("m"), serving=PLAIN, after=before_downgrade), PLAIN)
+
+
+def test_the_note_on_a_waiting_edit_outlasts_the_loss_of_its_revision():
+    note = {"type": "Failed", "status": "False", "message": f"The spec is valid. {MAY_LACK_EDIT}"}
+    edited = booster("m", worker(config={"seed": 1})) | {"status": {"conditions": [note]}}
+    assert desired(edited, serving=PLAIN).stored.may_lack_edit
 
 
 def test_todays_pods_lack_no_edit_when_only_their_revision_was_lost():

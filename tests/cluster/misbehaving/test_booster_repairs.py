@@ -63,7 +63,7 @@ def test_a_child_that_went_while_the_booster_was_down_returns_with_the_last_vali
     assert wait_until(model.serving.get, "a new ModelServing")["spec"] == spec
 
 
-@pytest.mark.parametrize("release", [released.FIRST_RELEASE, released.LATEST_RELEASE])
+@pytest.mark.parametrize("release", [released.OLDEST_RELEASE, released.LATEST_RELEASE])
 def test_a_running_model_that_an_upgrade_refuses_is_still_repaired(own_stack, tmp_path, release):
     stack = own_stack
     released.run_released(stack, released.check_out(tmp_path / "old", release=release))

@@ -78,6 +78,8 @@ def _spec_patch(wanted: Json, stored: ObjectWithSpec) -> Json:
             is_new_spec = not _was_written_for(wanted, stored)
             ports = _repaired_ports(ours["ports"][0], have.get("ports", []), is_new_spec)
             repaired = have | {"selector": ours["selector"], "ports": ports}
+            if have.get("type") == "ExternalName":  # that type ignores the selector
+                repaired |= {"type": "ClusterIP", "externalName": None}
         case kinds.MODEL_SERVER.name:
             policy = have.get("trafficPolicy", {}) | ours["trafficPolicy"]
             repaired = have | {"kvConnector": None} | ours | {"trafficPolicy": policy}

@@ -29,6 +29,11 @@ from plainserve_booster.revisions.stored_templates import (
     was_written_with,
 )
 
+MAY_LACK_EDIT = (
+    "The pods were kept through an upgrade or a restore, and may lack the last edit of the spec; "
+    "`plainserve restart` applies it."
+)
+
 
 def adopt(
     booster: ModelBooster,
@@ -46,7 +51,9 @@ def adopt(
     last_restart = serving.decode_spec().get("restartedAt", "") if serving else ""
     if (serving and not _is_ours(serving)) or last_restart != restarted_at(model.spec):
         return None
-    for roles in [roles_of(serving)] if serving else restored:
+    # A backup from the middle of an update has several revisions, and does not say which is newer.
+    nearest_first = sorted(restored, key=lambda roles: len(_values(roles) ^ _values(generate())))
+    for roles in [roles_of(serving)] if serving else nearest_first:
         with contextlib.suppress(*MALFORMED):
             templates = templates_in(roles)
             if _fields(templates) != _fields(generate()):
@@ -74,9 +81,20 @@ def _fields(templates: Templates) -> dict[str, set[str]]:
     return {role: set(fields) for role, fields in templates.items()}
 
 
+def _values(value: object, field: str = "") -> set[tuple[str, object]]:
+    """Each scalar in a JSON value, with the name of its field."""
+    if isinstance(value, dict):
+        return {pair for name, item in value.items() for pair in _values(item, name)}
+    if isinstance(value, list):
+        return {pair for item in value for pair in _values(item, field)}
+    return {(field, value)}
+
+
 def _may_be_unapplied(booster: ModelBooster) -> bool:
-    status = booster.status
-    return status.observed_generation != booster.metadata.generation or status.holds(FAILED)
+    if booster.status.observed_generation != booster.metadata.generation:
+        return True
+    failed = booster.status.condition(FAILED)
+    return failed is not None and (failed.holds or MAY_LACK_EDIT in failed.message)
 
 
 def _fits_other_children(roles: Sequence[Json], model: Model, generated: Templates) -> bool:
@@ -88,8 +106,9 @@ def _fits_other_children(roles: Sequence[Json], model: Model, generated: Templat
     for worker in model.workers:
         role = by_name[worker.role]
         _, port, _ = model.engine.endpoint(worker.config)
+        connector = model.engine.kv_connector(worker)
         running, wanted = (
-            _endpoint(each["entryTemplate"], port, model.served_name)
+            _endpoint(each["entryTemplate"], port, model.served_name, connector)
             for each in (role, generated[worker.role])
         )
         if running != wanted or role["workerReplicas"] != worker.pods - 1:
@@ -97,8 +116,8 @@ def _fits_other_children(roles: Sequence[Json], model: Model, generated: Templat
     return True
 
 
-def _endpoint(template: Json, port: int, served_name: str) -> tuple[bool, bool, bool]:
-    """Whether the pod listens on the port, speaks TLS, and serves the model under that name."""
+def _endpoint(template: Json, port: int, served_name: str, connector: str) -> tuple[bool, ...]:
+    """Whether the pod listens on the port, speaks TLS, has that name and has that KV connector."""
     containers = template["spec"]["containers"]
     ports = [each["containerPort"] for c in containers for each in c.get("ports", ())]
     probes = [child_of(c.get("readinessProbe"), "httpGet") for c in containers]
@@ -106,6 +125,7 @@ def _endpoint(template: Json, port: int, served_name: str) -> tuple[bool, bool, 
         port in ports,
         any(child_of(probe, "scheme") == "HTTPS" for probe in probes),
         any(served_name in c.get("args", ()) for c in containers),
+        any(connector in " ".join(c.get("args", ())).lower() for c in containers),
     )
 
 

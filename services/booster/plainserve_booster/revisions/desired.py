@@ -114,13 +114,22 @@ def _choose_templates(
         return [each for each in candidates if each and uid_in(each.templates.values()) == uid]
 
     restored = existing.restored.get(model.child_name, ())
-    candidates = of_these_pods(history) or of_these_pods(
-        [adopt(booster, model, images, serving, restored, generate)]
-    )
+    candidates = of_these_pods(history)
+    if not candidates or (serving and _is_unrecorded(serving, candidates)):
+        adopted = adopt(booster, model, images, serving, restored, generate)
+        candidates = of_these_pods([adopted]) + candidates
     fitting = next((c for c in candidates if still_fits(c, owner, model, images, generate)), None)
     if fitting and not cannot_pull_helper(fitting.templates, serving):
         return fitting
     return StoredTemplates(model.spec, images.chosen_downloader, images.runtime, generate())
+
+
+def _is_unrecorded(serving: ModelServing, history: Sequence[StoredTemplates]) -> bool:
+    """A booster that stores no templates has written it since, as after a downgrade."""
+    running = templates_in(roles_of(serving))
+    if any(stored.templates == running for stored in history):
+        return False
+    return was_written_with(serving, running)
 
 
 def _uid_of_pods(

@@ -30,15 +30,12 @@ from plainserve.failure import status
 from plainserve.failure.message import with_second
 from plainserve.failure.status import dated, read_stored
 from plainserve.text import one_line
+from plainserve_booster.revisions.adoption import MAY_LACK_EDIT
 
 _OWN_REASONS = (Reason.INVALID_SPEC, reasons.MODEL_ABNORMAL)
 _UNKNOWN = "Unknown"
 _SERVING_IS_DOWN = (
     "plainserve-serving is not running, so nothing repairs or reports on this model's pods."
-)
-_MAY_LACK_EDIT = (
-    "The pods were kept through an upgrade or a restore, and may lack the last edit of the spec; "
-    "`plainserve restart` applies it."
 )
 _NOTHING_YET = ModelStatus(False, Transition.IN_PROGRESS, States(ModelState.PENDING), Copies())
 
@@ -86,9 +83,9 @@ def status_of(booster: ModelBooster, observed: Observed, now: datetime) -> Boost
         active = _stale(active, observed)
     not_failed = reasons.SPEC_ACCEPTED, "The spec is valid, and the children are written."
     if observed.may_lack_edit:
-        not_failed = reasons.SPEC_ACCEPTED, f"The spec is valid. {_MAY_LACK_EDIT}"
+        not_failed = reasons.SPEC_ACCEPTED, f"The spec is valid. {MAY_LACK_EDIT}"
         if active[0] == reasons.MODEL_AVAILABLE:
-            active = active[0], one_line(f"{active[1]} {_MAY_LACK_EDIT}")
+            active = active[0], one_line(f"{active[1]} {MAY_LACK_EDIT}")
     wanted = [
         (INITIALIZED, True, reasons.MODEL_CREATING, "The booster has seen this model."),
         (ACTIVE, active[0] == reasons.MODEL_AVAILABLE, *active),
