@@ -74,7 +74,7 @@ async def test_in_a_storm_a_budget_is_written_only_to_protect_more(plane, client
 
     async def plan():
         decided = world.step()
-        keeper.follow(owner, decided.layout, decided.context)
+        keeper.note_plan(owner, decided.layout, decided.context)
         await asyncio.sleep(0.05)  # lets the keeper see each plan by itself
 
     async def writes_until(least):

@@ -73,6 +73,13 @@ class Webhook(ThreadingHTTPServer):
         self._released.wait()
         return allow(obj)
 
+    @contextlib.contextmanager
+    def refusing_late(self):
+        """Calls hang, and are refused when the block ends."""
+        self.answer = lambda obj: self.hang(obj) and deny(obj)
+        yield
+        self.release()
+
     def release(self):
         self._released.set()
 

@@ -16,7 +16,7 @@ from plainserve.api.meta import Object, ObjectMeta
 from plainserve.api.revisions import encode
 from plainserve_booster.public import Existing, Images, desired_of
 from plainserve_booster.revisions.adoption import MAY_LACK_EDIT
-from plainserve_serving.manifests.helper_image import with_present_helper
+from plainserve_serving.manifests.children import with_present_helper
 from plainserve_serving.spec.revisions import revision_of
 from tests.support.manifests import booster, disaggregated, worker
 

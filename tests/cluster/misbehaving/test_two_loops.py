@@ -47,6 +47,34 @@ def test_a_failure_comes_and_goes_while_a_request_hangs(
     model.wait_ready()
 
 
+def test_a_refusal_stays_in_the_status_while_an_edits_creation_hangs(stack):
+    (model,) = stack.create_ready(serving("refused"))
+    with Webhook(stack.plane, stack.namespace, webhook.deny) as hook:
+        model.set("replicas", 2)
+        model.wait_reason("PodCreationFailed")
+        since = model.status["modelStatus"]["lastFailureInfo"]["time"]
+        with hook.refusing_late():
+            model.set("replicas", 3)
+            wait_until(lambda: model.status["observedGeneration"] == 3, "the edit's status")
+            shown = model.status["modelStatus"]["lastFailureInfo"]
+            assert (shown["reason"], shown["time"]) == ("PodCreationFailed", since)
+            assert "recentFailures" not in model.status
+    model.delete()
+
+
+def test_a_pod_that_was_lost_during_a_restart_is_not_forgotten_with_a_void_plan(stack):
+    manifest = serving("lost", role(replicas=2), replicas=2, recoveryPolicy="ServingGroupRecreate")
+    (model,) = stack.create_ready(manifest)
+    *_, peer, lost = (pod for _, pod in sorted(model.wait_pods(4).items()))
+    with Webhook(stack.plane, stack.namespace) as hook, hook.refusing_late():
+        with stack.without(stack.services.serving):
+            stack.delete_pod(lost)
+            model.wait_pods(3)
+        wait_until(lambda: model.status["availableReplicas"] == 1, "the loss to show", PATIENCE)
+    wait_until(lambda: peer["metadata"]["name"] in model.deleted_pods(), "the group's rebuild")
+    model.delete()
+
+
 def test_a_failed_pod_stays_until_its_failure_can_be_stored(stack):
     model = stack.create(serving("unwritable", role(recording="manual")))
     pod = model.wait_pod()

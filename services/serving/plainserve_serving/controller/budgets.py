@@ -15,7 +15,6 @@ import msgspec
 from plainserve.api import kinds, labels
 from plainserve.api.kinds import Kind
 from plainserve.api.meta import Json, Key, Object, ObjectWithSpec, OwnerReference, utc_now
-from plainserve.api.pod import Pod
 from plainserve.kube.backoff import WriteBackoff
 from plainserve.kube.client import Client, decode
 from plainserve.kube.controller import QUEUE_DEPTH, Controller
@@ -80,8 +79,7 @@ class BudgetKeeper:
             lambda: self._deferred.count(Urgency.SOON)
         )
 
-    def follow(self, serving: Object, layout: Layout, context: PlanInput) -> None:
-        """Takes note of a model's latest plan."""
+    def note_plan(self, serving: Object, layout: Layout, context: PlanInput) -> None:
         model = self._models.setdefault(serving.key, _Model(serving, layout, context))
         model.serving, model.layout, model.context = serving, layout, context
         stored = self._informer.store.get((serving.namespace, budget.budget_name(serving.name)))
@@ -142,7 +140,7 @@ class BudgetKeeper:
         has_waited, model.has_waited = model.has_waited, False
         if _is_right(model, wanted, stored):
             return None
-        if wanted and not has_waited and _can_wait(wanted, stored, pods):
+        if wanted and stored and not has_waited and _can_wait(wanted, stored):
             self._deferred.add(key, Urgency.SOON)
             return None
         now = utc_now()
@@ -246,14 +244,14 @@ def _plan(
     return budget.wanted_budget(model.serving, layout, context, model.written_off, selectors)
 
 
-def _can_wait(wanted: Json, stored: ObjectWithSpec | None, pods: Iterable[Pod]) -> bool:
+def _can_wait(wanted: Json, stored: ObjectWithSpec) -> bool:
     """Until it is written, no eviction is allowed that the wanted budget would refuse."""
-    if stored is None:
-        return not any(pod.ready for pod in pods)
     had, record = stored.decode_spec(), wanted["metadata"]["annotations"][labels.WRITTEN_OFF]
     least = had.get("minAvailable")
+    before, after = write_offs.entries(_record(stored) or ""), write_offs.entries(record)
     return (
-        write_offs.entries(record) > write_offs.entries(_record(stored) or "")
+        after != before
+        and after.issuperset(before)
         and isinstance(least, int)
         and least >= wanted["spec"]["minAvailable"]
         and had == wanted["spec"] | {"minAvailable": least}

@@ -4,7 +4,6 @@ The cache may be behind, a pod that seems gone may only have lost its label, and
 changed its mind about a template since the spec was written. Nothing here changes the cluster.
 """
 
-from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -26,9 +25,17 @@ from plainserve_serving.planner.plan import Plan
 class UnmetPreconditions(NamedTuple):
     """What the next plan must know. Empty if the cache was only behind."""
 
-    unlabelled: Sequence[Pod] = ()
-    """Pods that the plan took to be gone."""
     refused: DryRunResult | None = None
+
+
+async def find_unlabelled(
+    client: Client, serving: ModelServing, plan: Plan, children: ChildIndex
+) -> list[Pod]:
+    """The pods that the plan took to be gone, but that are only out of the watch's sight."""
+    absent = [names.pod_name(serving.name, slot) for slot in plan.preconditions.absent]
+    found = await in_batches(partial(client.get, kinds.POD, serving.namespace), absent)
+    staying = (pod for pod in found if pod and not pod.terminating)
+    return [pod for pod in staying if children.includes(kinds.POD.name, pod)]
 
 
 async def verify_preconditions(
@@ -43,11 +50,6 @@ async def verify_preconditions(
     # In an orphan deletion, pods may lose their owner before we see that it is going.
     if children.orphans and not await client.is_live(kinds.MODEL_SERVING, serving):
         return UnmetPreconditions()
-
-    found = await in_batches(get_pod, [names.pod_name(serving.name, s) for s in needed.absent])
-    staying = (pod for pod in found if pod and not pod.terminating)
-    if unlabelled := [pod for pod in staying if children.includes(kinds.POD.name, pod)]:
-        return UnmetPreconditions(unlabelled)
 
     found = await in_batches(get_pod, [pod.name for pod in needed.failing])
     if [pod and pod.version for pod in found] != [pod.version for pod in needed.failing]:

@@ -18,6 +18,7 @@ from plainserve.failure import Failure
 from plainserve.kube.offload import Compute
 from plainserve_serving.controller.caches import Caches, serving_key
 from plainserve_serving.controller.status_writer import StatusWriter
+from plainserve_serving.failures import slots
 from plainserve_serving.grpc.extractor_client import Subscription
 from plainserve_serving.planner.child_index import ChildIndex
 from plainserve_serving.status.state import StatusState, WorkloadResult
@@ -42,7 +43,8 @@ class _Model:
     result: WorkloadResult | None = None
     tried_generation: int | None = None
     """The last one whose creations the workload loop has tried."""
-    not_before: datetime | None = None
+    awaits_creations_until: datetime | None = None
+    """Until then, only a flush writes the status of a generation whose creations are untried."""
     doomed: Collection[str] = ()
     """The UIDs of the pods that an update is about to delete."""
     flushed: asyncio.Future[bool] | None = None
@@ -110,8 +112,9 @@ class StatusLoop:
     ) -> datetime | None:
         """Gives the time at which the status may change by itself."""
         state, result, now = model.state, model.result, utc_now()
-        if result is None or (model.not_before and now < model.not_before and not at_once):
-            return model.not_before
+        until = model.awaits_creations_until
+        if result is None or (until and now < until and not at_once):
+            return until
         starting = self._subscription.starting(serving.key)
         wanted = await model.compute(partial(state.status, serving, result, starting, now))
         written = await self._writer.write(serving, wanted, may_wait=not at_once)
@@ -133,7 +136,7 @@ class StatusLoop:
 
     # What the workload loop calls.
 
-    def follow(self, serving: ModelServing, compute: Compute) -> Mapping[Slot, Failure]:
+    def track(self, serving: ModelServing, compute: Compute) -> Mapping[Slot, Failure]:
         """Keeps this model's status from now on. Gives the failures that stand in it."""
         model = self._models.get(serving.key)
         if model is None or model.uid != serving.uid:
@@ -141,27 +144,38 @@ class StatusLoop:
             model = self._models[serving.key] = _Model(serving.uid, state, compute)
             self._enqueue(serving.key, 0)
         model.compute = compute
-        return model.state.tracker.failures
+        # Reports may wait behind a slow write, and a plan must not take a failure for a mere loss.
+        failures, waiting = model.state.tracker.failures, self._subscription.peek(serving.key)
+        return slots.merge(failures, serving, waiting) if waiting else failures
+
+    def note_absent(self, key: Key, absent: Collection[Slot]) -> None:
+        """The API server has no such pods, although the watch may have missed their deletion."""
+        if absent and (model := self._models.get(key)):
+            model.state.note_absent(absent)
+            self._enqueue(key, 0)
 
     def publish_plan(self, key: Key, result: WorkloadResult) -> None:
         """Makes the status from this result, whose pods are yet to be created."""
         if (model := self._models.get(key)) is None:
             return
         if model.tried_generation != result.generation:
-            result = replace(result, rejections={})  # they were an earlier generation's
-            model.not_before = model.not_before or utc_now() + _AWAIT_CREATIONS
+            result = replace(result, rejections=_standing_rejections(result))
+            if model.awaits_creations_until is None:
+                model.awaits_creations_until = utc_now() + _AWAIT_CREATIONS
         model.result = result
         self._enqueue(key, _AWAIT_CREATIONS.total_seconds())
 
     def publish(self, key: Key, result: WorkloadResult, *, has_news: bool = True) -> None:
         """Makes the status from this result, whose creations have been tried."""
         if model := self._models.get(key):
-            model.result, model.tried_generation, model.not_before = result, result.generation, None
+            model.result, model.tried_generation = result, result.generation
+            model.awaits_creations_until = None
             self._enqueue(key, 0 if has_news else _NO_NEWS_SECONDS)
 
     async def flush(self, key: Key, doomed: Collection[str] = ()) -> bool:
         """Waits until the status is stored, with the failures of the `doomed` pods in its history.
 
+        The status is that of the last published result, and without one nothing is written.
         It raises what the write raises, and gives False if the model has gone.
         """
         if (model := self._models.get(key)) is None:
@@ -186,6 +200,13 @@ class StatusLoop:
         for key, model in self._models.items():
             if model.state.tracker.failures:
                 self._enqueue(key, 0)
+
+
+def _standing_rejections(result: WorkloadResult) -> dict[Slot, Failure]:
+    """Those of an earlier generation that a new one has neither replaced nor scaled away."""
+    revision = result.context.spec.revision.name if result.context else ""
+    rejections = result.rejections.items()
+    return {s: f for s, f in rejections if f.revision == revision and result.layout.replica(s)}
 
 
 def seconds_until(time: datetime | None) -> float | None:

@@ -26,7 +26,11 @@ from plainserve_serving.controller.deleted_models import release_old_revisions
 from plainserve_serving.controller.dry_run import DryRunResult, try_pods, untried
 from plainserve_serving.controller.executor import Executor, delete_first_pods
 from plainserve_serving.controller.limits import RequestShares
-from plainserve_serving.controller.preconditions import ready_pods_are_ready, verify_preconditions
+from plainserve_serving.controller.preconditions import (
+    find_unlabelled,
+    ready_pods_are_ready,
+    verify_preconditions,
+)
 from plainserve_serving.controller.status_loop import StatusLoop, seconds_until
 from plainserve_serving.controller.unlabelled import UnlabelledPods
 from plainserve_serving.controller.workload_state import WorkloadState
@@ -84,14 +88,14 @@ class WorkloadLoop:
         # 1. Observe.
         serving = caches.servings.store.get(key)
         if serving is None or serving.terminating:
-            return await self._follow_deletion(key, serving)
+            return await self._finish_deletion(key, serving)
         if (state := await self._observe(serving)) is None:
             return None
         if await state.unlabelled.search(self._unlabelled, serving, state.children):
             return 0
         await self._dry_run(serving, state)
         compute = self._compute_for(serving, state)
-        failures = status.follow(serving, compute)
+        failures = status.track(serving, compute)
         if (spec := state.specs.last_valid(serving, state.children)) is None:
             status.publish(key, state.result(serving, None))
             return seconds_until(state.specs.retry_at)
@@ -99,7 +103,7 @@ class WorkloadLoop:
         # 2. Plan, and make the plan ours if the API server bears it out.
         decided = await compute(partial(state.plan, serving, spec, failures, utc_now()))
         existing = self._existing(state, decided)
-        if not await self._begin(serving, state, decided, existing):
+        if not await self._verify_and_start(serving, state, decided, existing):
             return _REPLAN_SECONDS
         self._announce(serving, state, decided)
         state.commit(decided)
@@ -119,7 +123,7 @@ class WorkloadLoop:
         executor = Executor(client, caches, state.write_backoff)
         unfinished = await executor.delete(decided.delete, dependents.remove)
         unfinished |= await executor.change(dependents.change)
-        self._budgets.follow(serving, state.planner.layout, decided.context)
+        self._budgets.note_plan(serving, state.planner.layout, decided.context)
 
         if creator.error is not None:
             raise creator.error
@@ -159,7 +163,7 @@ class WorkloadLoop:
         state.planner.note_changes(changed, plan_inputs)
         return state
 
-    async def _begin(
+    async def _verify_and_start(
         self,
         serving: ModelServing,
         state: WorkloadState,
@@ -174,11 +178,14 @@ class WorkloadLoop:
         # After a restart, the status is made from the pods that were found until a plan holds.
         if not state.planner.has_planned and (serving.status.conditions or decided.delete):
             status.publish_plan(key, state.result(serving, decided))
+        if unlabelled := await find_unlabelled(client, serving, decided, state.children):
+            for pod in unlabelled:
+                state.unlabelled.add(kinds.POD, pod)
+            return False
+        status.note_absent(key, decided.preconditions.absent)
         if unmet := await verify_preconditions(
             client, serving, decided, state.children, existing, state.backoff
         ):
-            for pod in unmet.unlabelled:
-                state.unlabelled.add(kinds.POD, pod)
             if unmet.refused:
                 state.hold_back(unmet.refused)
             return False
@@ -189,7 +196,7 @@ class WorkloadLoop:
             and await delete_first_pods(client, self._caches, state, units)
         )
 
-    async def _follow_deletion(self, key: Key, serving: ModelServing | None) -> float | None:
+    async def _finish_deletion(self, key: Key, serving: ModelServing | None) -> float | None:
         """The garbage collector does nearly all that is left to do."""
         self._take_over.leaves_alone(key, foreign=False)
         self._forget(key)

@@ -5,6 +5,8 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
+import msgspec
+
 from plainserve.api import kinds
 from plainserve.api.kinds import ControllerRevision, ModelServing
 from plainserve.api.meta import utc_now
@@ -32,7 +34,7 @@ from plainserve_serving.planner.incremental import IncrementalPlanner
 from plainserve_serving.planner.layout import Layout, observe
 from plainserve_serving.planner.plan import Plan
 from plainserve_serving.planner.restart import resume
-from plainserve_serving.planner.scaling import group_weight
+from plainserve_serving.planner.rollout import group_weight
 from plainserve_serving.spec import Spec
 from plainserve_serving.spec.acceptance import accept_spec
 from plainserve_serving.spec.last_valid import last_valid_spec, with_last_restart
@@ -148,6 +150,8 @@ class WorkloadState:
         """Those of the planned groups that outlast the plan, and that new pods inherit."""
         self._revisions = RevisionHistory(serving.status.current_revision)
         self._rollback: Rollback | None = None
+        self._first_status = serving.status
+        """What an earlier run knew. The status loop may overwrite it before a first plan holds."""
 
     def is_large(self, serving: ModelServing) -> bool:
         spec = self.specs.untried or self.specs.spec
@@ -192,7 +196,8 @@ class WorkloadState:
             kept=target.kept,
         )
         if not self.planner.has_planned:
-            self.planner.start_from(resume(serving, self.children.pods(), context))
+            as_found = msgspec.structs.replace(serving, status=self._first_status)
+            self.planner.start_from(resume(as_found, self.children.pods(), context))
         unhindered = accepted and self.backoff.retry_at is None and not self.backoff.rejections
         return self.planner.plan(self.children, context, unhindered=unhindered)
 
@@ -201,6 +206,7 @@ class WorkloadState:
         self.planner.commit(decided)
         self._revisions.commit(decided)
         planned = slots.in_groups(decided.context.failures, decided.groups)
+        # The status loop ends the failures that only a silent extractor would leave standing.
         self.failures = slots.expire(planned, decided.layout, decided.pods, streaming=True)
 
     def dependents(

@@ -37,11 +37,14 @@ class Subscription:
         self._reports: dict[Key, dict[str, Report]] = {}
         self._healed: dict[Key, list[Failure]] = {}
 
-    def take(self, key: Key) -> list[Report]:
+    def peek(self, key: Key) -> list[Report]:
         """The latest report for each pod, oldest first."""
-        return sorted(
-            self._reports.pop(key, {}).values(), key=lambda report: report.failure.version
-        )
+        return sorted(self._reports.get(key, {}).values(), key=lambda each: each.failure.version)
+
+    def take(self, key: Key) -> list[Report]:
+        reports = self.peek(key)
+        self._reports.pop(key, None)
+        return reports
 
     def take_healed(self, key: Key) -> list[Failure]:
         """The crashes that Ready pods have shown since the last call."""

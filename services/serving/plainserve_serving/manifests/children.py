@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import msgspec
 
 from plainserve.api import kinds, labels, names, revisions
+from plainserve.api.labels import HelperImage
 from plainserve.api.meta import Json, Object, controller_reference
 from plainserve.api.names import Slot
 from plainserve.api.revisions import is_digest
 from plainserve.failure import Failure
 from plainserve.validation.pod_template import CONTAINER_LISTS
-from plainserve_serving.manifests.helper_image import with_present_helper
 from plainserve_serving.manifests.plugins import apply_plugins
 from plainserve_serving.spec import Spec
 from plainserve_serving.spec.revisions import Revision, RoleTemplate
@@ -167,3 +167,32 @@ def controller_revision(owner: Object, revision: Revision, annotations: Json) ->
     return kinds.CONTROLLER_REVISION.manifest(
         metadata | {"annotations": annotations}, data=data, revision=1
     )
+
+
+def with_present_helper(owner: Object, pod_spec: Json) -> Json:
+    """Gives a new pod the present helper image, as the tag that its template names may be gone.
+
+    Only the booster knows which images are its own, so it names them on the ModelServing.
+    """
+    if not (text := owner.metadata.annotations.get(labels.HELPER_IMAGE)):
+        return pod_spec
+    try:
+        helper = msgspec.json.decode(text, type=HelperImage)
+    except msgspec.DecodeError:
+        return pod_spec
+    stored = pod_spec.get("initContainers") or []
+    steps = [
+        step | {"image": helper.image}
+        if (step.get("name"), step.get("image")) in helper.replaces
+        else step
+        for step in stored
+    ]
+    if steps == stored:
+        return pod_spec
+    secrets, needed = pod_spec.get("imagePullSecrets") or [], {"name": helper.pull_secret}
+    if not helper.pull_secret or needed in secrets:
+        return pod_spec | {"initContainers": steps}
+    # A pod that names a secret loses its ServiceAccount's, which its engine's image may need.
+    if not secrets:
+        return pod_spec
+    return pod_spec | {"initContainers": steps, "imagePullSecrets": [*secrets, needed]}

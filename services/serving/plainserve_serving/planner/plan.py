@@ -9,7 +9,7 @@ from plainserve.api import labels
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod, has_lost_node
 from plainserve_serving.manifests.children import PodToCreate
-from plainserve_serving.planner import quota, recovery, scaling
+from plainserve_serving.planner import quota, recovery, rollout
 from plainserve_serving.planner.context import Findings, PlanInput, Preconditions
 from plainserve_serving.planner.layout import Group, Layout, observe
 
@@ -36,8 +36,6 @@ class Plan:
     delete: list[Deletion]
     recreations: int
     preconditions: Preconditions
-    stuck: dict[Slot, Pod]
-    """The pods whose deletion does not finish."""
     group_requeue_at: Mapping[int, datetime]
     """When these groups need another plan, even if nothing else changes."""
     requeue_at: datetime | None
@@ -73,7 +71,7 @@ def plan(previous: Layout, pods: Mapping[Slot, Pod], context: PlanInput) -> Plan
     findings = Findings(Preconditions(absent=list(_vanished(layout, pods))))
     _drop_departed(layout)
     context = replace(context, current_revision=context.next_current_revision(layout))
-    moved = scaling.scale_groups(layout, context, findings)
+    moved = rollout.scale_groups(layout, context, findings)
     decided = _plan_each_group(previous, pods, layout, context, None, findings)
     # A step that involves no pod brings no event to start the next.
     silent = moved and not (decided.create or decided.delete)
@@ -122,7 +120,7 @@ def _plan_each_group(
 ) -> Plan:
     members = layout.members()
     for group in members:
-        scaling.scale_roles(group, context, findings)
+        rollout.scale_roles(group, context, findings)
         recovery.recover(group, context, findings)
     order_of = quota.share_quota(members, context) if context.exhausted else None
     made_room = _drop_departed(layout)
@@ -143,7 +141,6 @@ def _plan_each_group(
         delete=delete,
         recreations=findings.recreations,
         preconditions=findings.preconditions,
-        stuck=stuck,
         group_requeue_at=findings.requeue_at,
         # No pod event will tell of the room that a departed group has left.
         requeue_at=context.now if made_room else min(findings.requeue_at.values(), default=None),

@@ -13,7 +13,7 @@ from plainserve.api.pod import ContainerStatus, Pod, has_lost_node, served_in_th
 from plainserve.api.reasons import CRASHES, Reason
 from plainserve.failure import Failure
 from plainserve.kube.backoff import Backoff
-from plainserve_serving.planner import scaling
+from plainserve_serving.planner import rollout
 from plainserve_serving.planner.context import Findings, PlanInput
 from plainserve_serving.planner.layout import Group, Replica, ReplicaKey
 from plainserve_serving.spec import RecoveryPolicy, Spec
@@ -169,10 +169,10 @@ def _leave_unknown_revision(
         return
     findings.preconditions.replace_from(spec.revision.name, spec.templates_in_use())
     if spec.by_role:
-        scaling.update_replica(group, key, context)
+        rollout.update_replica(group, key, context)
     else:
-        scaling.update_group(group, context)
-        scaling.scale_roles(group, context, findings)
+        rollout.update_group(group, context)
+        rollout.scale_roles(group, context, findings)
 
 
 def _recovery_due(pod: Pod, failure: Failure | None, spec: Spec, *, alone: bool) -> datetime | None:

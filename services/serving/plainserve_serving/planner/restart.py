@@ -14,7 +14,7 @@ from plainserve.failure.status import read_stored
 from plainserve_serving.planner.context import PlanInput
 from plainserve_serving.planner.layout import Group, Layout, Replica
 from plainserve_serving.planner.plan import observe_pods
-from plainserve_serving.planner.scaling import add_replica
+from plainserve_serving.planner.rollout import add_replica
 from plainserve_serving.spec.revisions import Revision
 
 T = TypeVar("T")

@@ -87,6 +87,14 @@ class StatusState:
     def note_deletion(self, pod: Pod) -> None:
         self._deleted[pod.name] = pod.uid
 
+    def note_absent(self, absent: Collection[Slot]) -> None:
+        for slot in absent:
+            replica = self._planned.replica(slot)
+            if pod := replica.pods.get(slot.position) if replica else None:
+                self.note_deletion(pod)
+                if self._changed is not None:
+                    self._changed.add(slot.group)
+
     def status(
         self,
         serving: ModelServing,

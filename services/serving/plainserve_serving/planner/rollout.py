@@ -1,4 +1,4 @@
-"""Applies the rolling rules to a layout: first to its groups, then to the roles in each."""
+"""Scales and updates a layout by the rolling rules: first its groups, then the roles in each."""
 
 from collections.abc import Iterable
 
