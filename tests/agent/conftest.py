@@ -19,5 +19,5 @@ def download(hub, tmp_path):
 
 @pytest.fixture(scope="session")
 def release(tmp_path_factory):
-    """A checkout of the first release that has our downloader."""
+    """A checkout of the oldest release that has our downloader."""
     return check_out(tmp_path_factory.mktemp("release"), release=LATEST_RELEASE)

@@ -111,7 +111,7 @@ def test_the_copy_command_finds_them_in_an_installation(tmp_path):
     (tmp_path / "lib/python3.11/site-packages/plainserve").symlink_to(LIBRARY)
     (tmp_path / "bin" / COPY).symlink_to(EXAMPLES.parent / "agent" / COPY)
     for _ in range(2):  # init containers run again after a node's restart
-        subprocess.run([tmp_path / "bin" / COPY, tmp_path / "scripts"], check=True)
+        subprocess.run([tmp_path / "bin" / COPY, tmp_path / "scripts"], check=True, umask=0o077)
     check_has_every_script(tmp_path / "scripts")
 
 
@@ -142,11 +142,16 @@ def test_otherwise_a_restricted_first_container_copies_them(pod):
     assert "scripts" not in disposable
 
 
-def test_the_copy_has_limits_where_the_engine_has():
-    limits = {"cpu": "8", "memory": "8Gi"}
-    pod = template(patch=engine_with(resources={"limits": limits})["spec"], modelURI="pvc://c")
-    resources = pod["spec"]["initContainers"][0]["resources"]
-    assert resources["limits"] == resources["requests"] == {"cpu": "100m", "memory": "128Mi"}
+def test_the_copy_is_admitted_wherever_the_engine_is():
+    sizes = {"requests": {"memory": "4Gi"}, "limits": {"cpu": "8", "memory": "8Gi"}}
+    with_gpu = sizes | {"limits": sizes["limits"] | {"nvidia.com/gpu": 1}}
+    pod = template(patch=engine_with(resources=with_gpu)["spec"], modelURI="pvc://c")
+    assert pod["spec"]["initContainers"][0]["resources"] == sizes
+
+
+def test_a_container_with_an_empty_command_has_no_script():
+    side = {"name": "side", "image": "x", "command": None}
+    assert "downwardAPI" in scripts_volume(template(NO_SIDECAR, {"containers": [side]}))
 
 
 @pytest.mark.parametrize(
@@ -167,6 +172,7 @@ def test_a_pod_that_does_not_run_the_helper_carries_what_it_needs(images, patch)
 def test_a_pod_template_can_shape_their_volume_but_not_lose_it():
     own = {"name": "plainserve-scripts", "emptyDir": {"sizeLimit": "1Mi"}}
     assert scripts_volume(template(patch={"volumes": [own]})) == own
+    assert "downwardAPI" in scripts_volume(template(NO_SIDECAR, {"volumes": [own]}))
     assert scripts_volume(template(patch=engine_with(volumeMounts=None)["spec"]))
 
 

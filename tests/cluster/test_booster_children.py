@@ -131,6 +131,13 @@ def test_what_a_user_adds_to_the_service_outlasts_repairs_and_edits(stack):
     wait_until(lambda: spec() == theirs, "the model's port to move")
 
 
+def test_a_service_that_is_pointed_at_another_host_is_repaired(stack):
+    stack.create_ready(booster("diverted"))
+    diverted = {"spec": {"type": "ExternalName", "externalName": "elsewhere.example"}}
+    stack.patch(kinds.SERVICE, stack.get(kinds.SERVICE, "diverted"), diverted)
+    wait_until(lambda: stack.get(kinds.SERVICE, "diverted")["spec"].get("clusterIP"), "the repair")
+
+
 def test_a_foreign_object_is_reported_and_never_touched(stack):
     theirs = stack.create(serving("taken-b", role("theirs")))
     theirs.wait_ready()

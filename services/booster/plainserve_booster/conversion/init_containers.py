@@ -29,6 +29,7 @@ _POD_VARIABLES = (
     from_pod("PLAINSERVE_NAMESPACE", "metadata.namespace"),
     from_pod("PLAINSERVE_SERVICE_ACCOUNT", "spec.serviceAccountName"),
 )
+_COMPUTE = ("cpu", "memory", "ephemeral-storage")
 _UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 # A host path or a fresh claim belongs to root, and a shared cache may belong to anyone.
 _MAY_HAND_OVER = _UNPRIVILEGED | {
@@ -60,12 +61,14 @@ def _copy_step(model: Model, worker: Worker, images: Images) -> Json:
     step = _helper_step(worker, images, [COPY_SCRIPTS, scripts.DIRECTORY], SCRIPTS_MOUNT)
     step["securityContext"]["readOnlyRootFilesystem"] = True
     if "resources" not in containers.patch_for(worker, COPY_SCRIPTS):
-        # A quota on limits, and the class Guaranteed, need every container to have them.
-        limits = containers.engine_resources(model, worker).get("limits", {})
-        requests = step["resources"]["requests"]
-        step["resources"] |= containers.given(
-            limits={k: v for k, v in requests.items() if k in limits}
-        )
+        # A quota or a LimitRange that admits the engine admits these too, and they cost the pod
+        # nothing, as the two never run at the same time.
+        engine = containers.engine_resources(model, worker)
+        step["resources"] = {
+            side: sizes
+            for side in ("requests", "limits")
+            if (sizes := {k: v for k, v in (engine.get(side) or {}).items() if k in _COMPUTE})
+        }
     return step
 
 

@@ -93,7 +93,7 @@ def _with_scripts(template: Json, engine: str, *, copied: bool) -> Json:
     volume: Json = {"emptyDir": {"medium": "Memory"}}
     if not copied:
         all_containers = [*spec.get("initContainers", ()), *spec.get("containers", ())]
-        commands = [container.get("command", []) for container in all_containers]
+        commands = [container.get("command") or [] for container in all_containers]
         texts = scripts.texts_for([*commands, scripts.command("drain.sh")])
         notes = {_SCRIPT_ANNOTATION + name: text for name, text in texts.items()}
         template = overlay.merge(template, {"metadata": {"annotations": notes}})
@@ -105,8 +105,8 @@ def _with_scripts(template: Json, engine: str, *, copied: bool) -> Json:
     added: Json = {}
     if any(container["name"] == engine for container in spec.get("containers", ())):
         added["containers"] = [{"name": engine, "volumeMounts": [mount | {"readOnly": True}]}]
-    # A podTemplate may have its own volume of that name, such as one with a sizeLimit.
-    if all(theirs["name"] != mount["name"] for theirs in spec.get("volumes", ())):
+    # A podTemplate may have its own volume of that name, such as one with a sizeLimit, to copy to.
+    if not copied or all(theirs["name"] != mount["name"] for theirs in spec.get("volumes", ())):
         added["volumes"] = [{"name": mount["name"], **volume}]
     return overlay.merge(template, {"spec": added})
 
