@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from plainserve_cli.commands.demo.command import demo
-from plainserve_cli.commands.fit.command import fit
-from plainserve_cli.commands.render.command import render
+from plainserve_cli.commands.demo import demo
+from plainserve_cli.commands.fit import fit
+from plainserve_cli.commands.render import render
 from plainserve_cli.commands.restart import restart
 from plainserve_cli.commands.wait import wait
 from plainserve_cli.commands.why import why
