@@ -18,7 +18,7 @@ _SUBSCRIPT = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]")
 _RESOURCE_FIELD = re.compile(r"(?:limits|requests)\.(cpu|memory|ephemeral-storage|hugepages-.+)")
 _CPU_DIVISORS = ("1m", "1")
 _BYTE_DIVISORS = ("1", *(f"1{unit}" for unit in "kMGTPE"), *(f"1{unit}i" for unit in "KMGTPE"))
-_STANDARD_RESOURCES = ("cpu", "memory", "ephemeral-storage")
+STANDARD_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 _HUGE_PAGES = "hugepages-"
 
 
@@ -97,7 +97,7 @@ def _is_extended(name: str) -> bool:
 
 
 def _name_problem(name: str) -> str:
-    if name in _STANDARD_RESOURCES or name.startswith(_HUGE_PAGES):
+    if name in STANDARD_RESOURCES or name.startswith(_HUGE_PAGES):
         return ""
     if (
         "/" in name
@@ -105,11 +105,11 @@ def _name_problem(name: str) -> str:
         and formats.QUALIFIED_NAME.fits(name)
     ):
         return "must not start with 'requests.'" if name.startswith("requests.") else ""
-    known = (*_STANDARD_RESOURCES, "nvidia.com/gpu")
+    known = (*STANDARD_RESOURCES, "nvidia.com/gpu")
     nearest = (
         ' (did you mean "nvidia.com/gpu"?)' if "gpu" in name.lower() else suggestion(name, known)
     )
-    return f"must be {', '.join(_STANDARD_RESOURCES)}, hugepages-<size> or <domain>/<name>{nearest}"
+    return f"must be {', '.join(STANDARD_RESOURCES)}, hugepages-<size> or <domain>/<name>{nearest}"
 
 
 def _amount_problem(name: str, text: object) -> str:

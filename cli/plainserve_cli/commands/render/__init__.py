@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from plainserve_cli import terminal
+from plainserve_cli.exits import Exit
 from plainserve_cli.files.source import MAX_MEBIBYTES
 
 _FILES_HELP = f"YAML or JSON files of at most {MAX_MEBIBYTES} MiB each; - is standard input."
-_USAGE_ERROR = 2
 
 
 def render(
@@ -61,7 +61,7 @@ def render(
         ("--runtime-image", runtime_image, image),
     ):
         if not form.fits(value):
-            terminal.fail("render", f"{flag} must be {form.in_words}", _USAGE_ERROR)
+            terminal.fail("render", f"{flag} must be {form.in_words}", Exit.USAGE)
     images = Images.from_flags(
         downloader_image, runtime_image, helper_image, helper_pull_secret, ipv6=ipv6
     )

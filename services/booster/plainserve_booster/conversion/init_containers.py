@@ -7,6 +7,7 @@ from plainserve.api import labels
 from plainserve.api.meta import Json
 from plainserve.engines import scripts
 from plainserve.engines.engine import Worker, from_pod, literal
+from plainserve.validation.containers import STANDARD_RESOURCES
 from plainserve_booster.conversion import containers
 from plainserve_booster.conversion.model import Images, Model
 from plainserve_booster.conversion.storage import MODELS, REVISION_VARIABLES, revision_of, scheme
@@ -29,7 +30,6 @@ _POD_VARIABLES = (
     from_pod("PLAINSERVE_NAMESPACE", "metadata.namespace"),
     from_pod("PLAINSERVE_SERVICE_ACCOUNT", "spec.serviceAccountName"),
 )
-_COMPUTE = ("cpu", "memory", "ephemeral-storage")
 _UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 # A host path or a fresh claim belongs to root, and a shared cache may belong to anyone.
 _MAY_HAND_OVER = _UNPRIVILEGED | {
@@ -64,11 +64,11 @@ def _copy_step(model: Model, worker: Worker, images: Images) -> Json:
         # A quota or a LimitRange that admits the engine admits these too, and they cost the pod
         # nothing, as the two never run at the same time.
         engine = containers.engine_resources(model, worker)
-        step["resources"] = {
-            side: sizes
+        sizes = {
+            side: {k: v for k, v in (engine.get(side) or {}).items() if k in STANDARD_RESOURCES}
             for side in ("requests", "limits")
-            if (sizes := {k: v for k, v in (engine.get(side) or {}).items() if k in _COMPUTE})
         }
+        step["resources"] = containers.given(**sizes)
     return step
 
 

@@ -128,9 +128,9 @@ def _plan_each_group(
     if order_of:
         create.sort(key=lambda order: order_of(order.slot))
     condemned = {slot: pod for g in layout.groups.values() for slot, pod in g.condemned.items()}
-    stuck = dict(_stuck(condemned, context.now, findings))
+    stuck = _stuck(condemned, context.now, findings)
     delete = [Deletion(pod) for pod in condemned.values() if not pod.terminating]
-    delete += [Deletion(pod, force=True) for pod in stuck.values() if has_no_kubelet(pod)]
+    delete += [Deletion(pod, force=True) for pod in stuck if has_no_kubelet(pod)]
     return Plan(
         previous=previous,
         pods=pods,
@@ -188,12 +188,10 @@ def _orders(group: Group, context: PlanInput, findings: Findings) -> Iterator[Po
                 )
 
 
-def _stuck(
-    condemned: Mapping[Slot, Pod], now: datetime, findings: Findings
-) -> Iterator[tuple[Slot, Pod]]:
+def _stuck(condemned: Mapping[Slot, Pod], now: datetime, findings: Findings) -> Iterator[Pod]:
     for slot, pod in condemned.items():
         if (at := pod.stuck_at) and at <= now:
-            yield slot, pod
+            yield pod
         elif at:
             findings.requeue(slot.group, at)
 
