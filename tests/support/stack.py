@@ -192,4 +192,5 @@ def running_stack(plane, logs, namespace_labels=None, **own_flags):
         yield stack
         stack.close()
     for service in services.all.values():
-        assert "Traceback" not in service.log.read_text(), service.log.read_text()
+        _, found, rest = service.log.read_text().partition("Traceback")
+        assert not found, f"{service.name} logged a {found}{rest[:2500]}"

@@ -39,6 +39,10 @@ GROUP_REVISION = "plainserve.io/group-revision"
 ACCEPTED_SPEC = "plainserve.io/accepted-spec"
 # On the ControllerRevisions of valid specs: the highest number marks the last one.
 ACCEPTED_ORDER = "plainserve.io/accepted-order"
+# On a ControllerRevision: what was decided about the update to it.
+UPDATE = "plainserve.io/update"
+# The label of a trial's pod, with the ModelServing's name. It has none of the model's own labels.
+TRIAL_OF = "plainserve.io/trial-of"
 # On a ControllerRevision, and on the pods made from it: the commit of the model that they serve.
 MODEL_COMMIT = "plainserve.io/model-commit"
 # On a PodDisruptionBudget, the role replicas that are down and do not use it up.

@@ -129,6 +129,36 @@ class Rollback(Record, frozen=True):
     failure: FailureInfo = FailureInfo()
 
 
+class UpdateStep(StrEnum):
+    """What an update is doing now."""
+
+    TRIAL = "Trial"
+    ROLLING = "Rolling"
+    SURGE = "Surge"
+    """The last group that serves stays until the new one beside it does."""
+    IN_PLACE = "InPlace"
+    """There is no room beside the last group that serves, so it makes way."""
+
+
+class FieldChange(Record, frozen=True):
+    """One field that an edit has changed. A value is None where the field is absent."""
+
+    field: str = ""
+    before: str | None = None
+    after: str | None = None
+
+
+class Update(Record, frozen=True):
+    """An update that is under way or has failed, and what it changes."""
+
+    from_revision: str = ""
+    to_revision: str = ""
+    step: str = ""
+    detail: str = ""
+    changes: tuple[FieldChange, ...] = ()
+    unlisted_changes: int = 0
+
+
 class ModelStatus(Record, frozen=True):
     """Whether a model is loaded, and why not."""
 

@@ -282,14 +282,15 @@ spec:
                           or a percentage.
                         properties:
                           maxUnavailable:
-                            description: How many groups an update may leave unavailable.
+                            description: How many groups an update may leave unavailable. Without it,
+                              an update takes one at a time, and keeps the last one that serves where
+                              it can.
                             anyOf:
                             - type: integer
                             - type: string
                             x-kubernetes-int-or-string: true
                             pattern: ^(100|[0-9]{1,2})%$
                             minimum: 0
-                            default: 1
                           maxSurge:
                             description: How many extra groups an update may run. Default 0.
                             anyOf:
@@ -308,14 +309,20 @@ spec:
                             pattern: ^(100|[0-9]{1,2})%$
                             minimum: 0
                         x-kubernetes-validations:
-                        - rule: '!(type(self.maxUnavailable) == int ? self.maxUnavailable == 0 : self.maxUnavailable
-                            in [''0%'', ''00%'']) || has(self.maxSurge) && !(type(self.maxSurge) == int
-                            ? self.maxSurge == 0 : self.maxSurge in [''0%'', ''00%''])'
+                        - rule: '!has(self.maxUnavailable) || !(type(self.maxUnavailable) == int ? self.maxUnavailable
+                            == 0 : self.maxUnavailable in [''0%'', ''00%'']) || has(self.maxSurge) &&
+                            !(type(self.maxSurge) == int ? self.maxSurge == 0 : self.maxSurge in [''0%'',
+                            ''00%''])'
                           message: may be 0 only with a maxSurge above 0, or no update could begin
                           fieldPath: .maxUnavailable
+                      trial:
+                        type: boolean
+                        description: Try an edit without a GPU before any pod that serves stops. Default
+                          true, but false for a ModelServing of your own that sets maxUnavailable.
                       autoRollback:
                         type: boolean
-                        description: Return to the last good revision when an update fails.
+                        description: Return to the last good revision when an update fails. Default true,
+                          but false for a ModelServing of your own that sets maxUnavailable.
                       rollbackAfterSeconds:
                         type: integer
                         description: With autoRollback, how long a new pod may be unable to start. Default

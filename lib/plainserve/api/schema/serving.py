@@ -16,6 +16,7 @@ from plainserve.api.schema.parts import (
 from plainserve.api.schema.status import status
 
 PLUGINS = ["demo-pod-tweaks", "lws-standard-labels"]
+_SAFE = "Default true, but false for a ModelServing of your own that sets maxUnavailable."
 
 
 def _is_zero(field: str) -> str:
@@ -36,7 +37,8 @@ ROLLOUT_STRATEGY = ruled(
                 "The limits of a ServingGroupRollingUpdate, each a number of groups or a "
                 "percentage.",
                 maxUnavailable=count_or_percent(
-                    "How many groups an update may leave unavailable.", default=1
+                    "How many groups an update may leave unavailable. Without it, an update "
+                    "takes one at a time, and keeps the last one that serves where it can."
                 ),
                 maxSurge=count_or_percent("How many extra groups an update may run. Default 0."),
                 partition=count_or_percent(
@@ -44,13 +46,14 @@ ROLLOUT_STRATEGY = ruled(
                 ),
             ),
             rule(
-                f"!{_is_zero('self.maxUnavailable')}"
+                f"!has(self.maxUnavailable) || !{_is_zero('self.maxUnavailable')}"
                 f" || has(self.maxSurge) && !{_is_zero('self.maxSurge')}",
                 "may be 0 only with a maxSurge above 0, or no update could begin",
                 ".maxUnavailable",
             ),
         ),
-        autoRollback=boolean("Return to the last good revision when an update fails."),
+        trial=boolean(f"Try an edit without a GPU before any pod that serves stops. {_SAFE}"),
+        autoRollback=boolean(f"Return to the last good revision when an update fails. {_SAFE}"),
         rollbackAfterSeconds=integer(
             "With autoRollback, how long a new pod may be unable to start. Default 600.", minimum=1
         ),
@@ -124,8 +127,8 @@ _ROLE = ruled(
         ),
         maxUnavailable=count_or_percent(
             "With RoleRollingUpdate, how many replicas of this role an update may leave "
-            "unavailable in each group.",
-            default=1,
+            "unavailable in each group. Without it, an update takes one at a time, and keeps "
+            "the last one that serves where it can."
         ),
         partition=count_or_percent("For RoleRollingUpdate: how many replicas keep their revision."),
     ),

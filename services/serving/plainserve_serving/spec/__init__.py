@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
 
-from plainserve.api.meta import Json
+from plainserve.api import labels
+from plainserve.api.meta import Json, Object
 from plainserve.api.schema import serving as schema
 from plainserve.validation import rollout, structure
 from plainserve.validation.scheduling import DEFAULT, VOLCANO
@@ -35,6 +36,8 @@ class RolloutPolicy:
     max_unavailable: int = 1
     max_surge: int = 0
     partition: int = 0
+    keeps_last: bool = False
+    """The user has set no limit, so the last unit that serves gets a new one beside it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +60,7 @@ class Spec:
     """How many groups evictions may leave down."""
     rollback_after: timedelta | None = None
     """None without autoRollback."""
+    trial: bool = False
 
     def templates_in_use(self) -> list[RoleTemplate]:
         roles = self.revision.roles.values()
@@ -75,7 +79,12 @@ class Spec:
 
 
 def read_spec(
-    name: str, raw: Json, max_pods: int = DEFAULT_MAX_PODS, scheduler: str = VOLCANO
+    name: str,
+    raw: Json,
+    max_pods: int = DEFAULT_MAX_PODS,
+    scheduler: str = VOLCANO,
+    *,
+    of_booster: bool = False,
 ) -> Spec:
     """Raises InvalidSpecError with every violation. `scheduler` is for a spec that names none."""
     structure.refuse_deep(raw, ("spec",))
@@ -85,6 +94,10 @@ def read_spec(
     template, strategy = spec["template"], spec.get("rolloutStrategy", {})
     disrupted = spec.get("disruptionBudget", {}).get("maxUnavailable", 1)
     patience = timedelta(seconds=strategy.get("rollbackAfterSeconds", _ROLLBACK_AFTER_SECONDS))
+    by_role = strategy.get("type") == rollout.BY_ROLE
+    limits = template["roles"] if by_role else [strategy.get("rollingUpdateConfiguration", {})]
+    # Kthena's users expect a ModelServing with their own limit to do just what that says.
+    guarded = of_booster or not any("maxUnavailable" in limit for limit in limits)
     return Spec(
         revision=revision_of(with_restarted_at(template["roles"], spec.get("restartedAt", ""))),
         groups=_rollout_policy(
@@ -95,7 +108,7 @@ def read_spec(
         roles={
             role["name"]: _rollout_policy(role["replicas"], role, 0) for role in template["roles"]
         },
-        by_role=strategy.get("type") == rollout.BY_ROLE,
+        by_role=by_role,
         recovery=RecoveryPolicy(spec["recoveryPolicy"]),
         grace=timedelta(seconds=min(template["restartGracePeriodSeconds"], _LONGEST_GRACE_SECONDS)),
         scheduler=spec["schedulerName"] or DEFAULT,
@@ -104,8 +117,14 @@ def read_spec(
         topology=template.get("networkTopology", {}),
         settings=spec | {"template": template | {"roles": list(map(_settings, template["roles"]))}},
         most_disrupted=max(rollout.resolve(disrupted, spec["replicas"], round_up=False), 1),
-        rollback_after=patience if strategy.get("autoRollback") else None,
+        rollback_after=patience if strategy.get("autoRollback", guarded) else None,
+        trial=strategy.get("trial", guarded),
     )
+
+
+def is_of_booster(serving: Object) -> bool:
+    """By its label, since a restore brings it back without its owner."""
+    return labels.MODEL_UID in serving.metadata.labels
 
 
 def _settings(role: Json) -> Json:
@@ -120,4 +139,5 @@ def _rollout_policy(count: int, limits: Json, surge: int) -> RolloutPolicy:
         max_unavailable=unavailable if surge else max(unavailable, 1),
         max_surge=surge,
         partition=rollout.resolve(limits.get("partition"), count, round_up=True),
+        keeps_last=not limits.keys() & {"maxUnavailable", "maxSurge"},
     )

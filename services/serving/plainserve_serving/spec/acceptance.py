@@ -13,7 +13,7 @@ from plainserve.api.pod import Pod
 from plainserve.validation import scheduling, structure
 from plainserve.validation.scheduling import DEFAULT, VOLCANO
 from plainserve.validation.violation import InvalidSpecError, Violation, quoted
-from plainserve_serving.spec import Spec, read_spec
+from plainserve_serving.spec import Spec, is_of_booster, read_spec
 from plainserve_serving.spec.validation import ROLES
 
 
@@ -27,7 +27,7 @@ def accept_spec(
     pods: Iterable[Pod] = (),
 ) -> Spec:
     """Raises InvalidSpecError. `last_valid` may have to read a spec, so it is called late."""
-    spec = read_spec(serving.name, raw, max_pods)
+    spec = read_spec(serving.name, raw, max_pods, of_booster=is_of_booster(serving))
     # A ModelBooster writes its pick into the field, where it looks like the user's choice.
     chosen = raw.get("schedulerName") != serving.metadata.annotations.get(labels.PICKED_SCHEDULER)
     if raw.get("schedulerName") is None:

@@ -17,7 +17,7 @@ from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
 from plainserve.api.revisions import by_original_name
 from plainserve.validation.violation import InvalidSpecError
-from plainserve_serving.spec import Spec, read_spec
+from plainserve_serving.spec import Spec, is_of_booster, read_spec
 from plainserve_serving.spec.revisions import Revision, read_revision
 
 # All of an object's annotations may take 256 KiB. Only a plugin's settings could come near that.
@@ -64,7 +64,7 @@ def last_valid_spec(
 ) -> Spec | None:
     for raw in _candidates(serving, by_original_name(revisions), pods):
         with contextlib.suppress(InvalidSpecError):
-            return read_spec(serving.name, raw, max_pods)
+            return read_spec(serving.name, raw, max_pods, of_booster=is_of_booster(serving))
     return None
 
 
