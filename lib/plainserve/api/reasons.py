@@ -29,6 +29,7 @@ class Reason(StrEnum):
     CREATION_FAILED = "PodCreationFailed"
     INVALID_SPEC = "InvalidSpec"
     ROLLED_BACK = "RolledBack"
+    TRIAL_FAILED = "TrialFailed"
 
 
 FAILURES = frozenset(Reason)
@@ -37,6 +38,7 @@ POD_REASONS = FAILURES - {
     Reason.CREATION_FAILED,
     Reason.INVALID_SPEC,
     Reason.ROLLED_BACK,
+    Reason.TRIAL_FAILED,
 }
 DISRUPTIONS = frozenset({Reason.PREEMPTED, Reason.EVICTED, Reason.NODE_LOST})
 CRASHES = frozenset({Reason.CRASHED, Reason.OOM_KILLED})
