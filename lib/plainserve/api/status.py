@@ -154,6 +154,7 @@ class Update(Record, frozen=True):
     from_revision: str = ""
     to_revision: str = ""
     step: str = ""
+    """An UpdateStep. Empty once the update has been stopped or rolled back."""
     detail: str = ""
     changes: tuple[FieldChange, ...] = ()
     unlisted_changes: int = 0
@@ -170,6 +171,7 @@ class ModelStatus(Record, frozen=True):
     last_failure_info: FailureInfo | None = None
     progress: Progress | None = None
     rollback: Rollback | None = None
+    update: Update | None = None
 
 
 class Traffic(Record, frozen=True):
@@ -230,6 +232,10 @@ class Status(Record, frozen=True):
     @property
     def rollback(self) -> Rollback | None:
         return self.model_status.rollback if self.model_status else None
+
+    @property
+    def update(self) -> Update | None:
+        return self.model_status.update if self.model_status else None
 
 
 class ServingStatus(Status, frozen=True):

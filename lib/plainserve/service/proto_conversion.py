@@ -17,6 +17,7 @@ from plainserve.api.status import (
     Condition,
     Copies,
     FailureInfo,
+    FieldChange,
     FieldViolation,
     ModelState,
     ModelStatus,
@@ -26,6 +27,7 @@ from plainserve.api.status import (
     States,
     Status,
     Transition,
+    Update,
 )
 from plainserve.failure import EvidenceSource, Failure
 from plainserve.failure.startup import PodProgress
@@ -163,7 +165,12 @@ def _model_status_to_proto(status: ModelStatus) -> status_pb2.ModelStatus:
         last_failure_info=_info_fields(status.last_failure_info),
         progress=_fields(status.progress),
         rollback=_rollback_to_proto(status.rollback) if status.rollback else None,
+        update=_update_to_proto(status.update) if status.update else None,
     )
+
+
+def _update_to_proto(update: Update) -> status_pb2.Update:
+    return status_pb2.Update(**_fields(update, changes=list(map(_fields, update.changes))))
 
 
 def _rollback_to_proto(rollback: Rollback) -> status_pb2.Rollback:
@@ -219,7 +226,12 @@ def _model_status_from_proto(message: status_pb2.ModelStatus) -> ModelStatus:
         ),
         progress=_record(Progress, message.progress) if message.HasField("progress") else None,
         rollback=_rollback_from_proto(message.rollback) if message.HasField("rollback") else None,
+        update=_update_from_proto(message.update) if message.HasField("update") else None,
     )
+
+
+def _update_from_proto(message: status_pb2.Update) -> Update:
+    return _record(Update, message, changes=tuple(_record(FieldChange, c) for c in message.changes))
 
 
 def _rollback_from_proto(message: status_pb2.Rollback) -> Rollback:

@@ -386,6 +386,7 @@ class ModelStatus(_message.Message):
     LAST_FAILURE_INFO_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
     ROLLBACK_FIELD_NUMBER: _builtins.int
+    UPDATE_FIELD_NUMBER: _builtins.int
     available: _builtins.bool
     """At least one group can serve."""
     transition_status: Global___TransitionStatus.ValueType
@@ -410,6 +411,10 @@ class ModelStatus(_message.Message):
     def rollback(self) -> Global___Rollback:
         """Set while the spec's pod templates are rolled back."""
 
+    @_builtins.property
+    def update(self) -> Global___Update:
+        """Set while an update is under way, and after a failed trial or a rollback."""
+
     def __init__(
         self,
         *,
@@ -420,10 +425,11 @@ class ModelStatus(_message.Message):
         last_failure_info: Global___FailureInfo | None = ...,
         progress: Global___Progress | None = ...,
         rollback: Global___Rollback | None = ...,
+        update: Global___Update | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["copies", b"copies", "last_failure_info", b"last_failure_info", "progress", b"progress", "rollback", b"rollback", "states", b"states"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["copies", b"copies", "last_failure_info", b"last_failure_info", "progress", b"progress", "rollback", b"rollback", "states", b"states", "update", b"update"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "copies", b"copies", "last_failure_info", b"last_failure_info", "progress", b"progress", "rollback", b"rollback", "states", b"states", "transition_status", b"transition_status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "copies", b"copies", "last_failure_info", b"last_failure_info", "progress", b"progress", "rollback", b"rollback", "states", b"states", "transition_status", b"transition_status", "update", b"update"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -676,6 +682,89 @@ class Rollback(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Rollback: _TypeAlias = Rollback  # noqa: Y015
+
+@_typing.final
+class Update(_message.Message):
+    """An update that is under way or has failed, and what it changes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FROM_REVISION_FIELD_NUMBER: _builtins.int
+    TO_REVISION_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
+    UNLISTED_CHANGES_FIELD_NUMBER: _builtins.int
+    from_revision: _builtins.str
+    """The revision that last served."""
+    to_revision: _builtins.str
+    """The spec's revision."""
+    step: _builtins.str
+    """Trial, Rolling, Surge or InPlace. Empty once the update has been given up.
+    A string, so that new steps reach old clients.
+    """
+    detail: _builtins.str
+    """What the step does, and why."""
+    unlisted_changes: _builtins.int
+    """How many further changes there are."""
+    @_builtins.property
+    def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___FieldChange]:
+        """The fields that differ between the two revisions, without secrets."""
+
+    def __init__(
+        self,
+        *,
+        from_revision: _builtins.str = ...,
+        to_revision: _builtins.str = ...,
+        step: _builtins.str = ...,
+        detail: _builtins.str = ...,
+        changes: _abc.Iterable[Global___FieldChange] | None = ...,
+        unlisted_changes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "detail", b"detail", "from_revision", b"from_revision", "step", b"step", "to_revision", b"to_revision", "unlisted_changes", b"unlisted_changes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Update: _TypeAlias = Update  # noqa: Y015
+
+@_typing.final
+class FieldChange(_message.Message):
+    """One field that an edit has changed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FIELD_FIELD_NUMBER: _builtins.int
+    BEFORE_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    field: _builtins.str
+    """The field's short path, such as config.ctx-size."""
+    before: _builtins.str
+    """Its former value, if it had one."""
+    after: _builtins.str
+    """Its new value, if it has one."""
+    def __init__(
+        self,
+        *,
+        field: _builtins.str = ...,
+        before: _builtins.str | None = ...,
+        after: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_before", b"_before", "after", b"after", "before", b"before"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_before", b"_before", "after", b"after", "before", b"before", "field", b"field"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
+    _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
+    _WhichOneofReturnType__before: _TypeAlias = _typing.Literal["before"]  # noqa: Y015
+    _WhichOneofArgType__before: _TypeAlias = _typing.Literal["_before", b"_before"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__after) -> _WhichOneofReturnType__after | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__before) -> _WhichOneofReturnType__before | None: ...
+
+Global___FieldChange: _TypeAlias = FieldChange  # noqa: Y015
 
 @_typing.final
 class FieldViolation(_message.Message):

@@ -669,6 +669,42 @@ spec:
                             type: integer
                             description: How many further violations there are.
                             format: int32
+                  update:
+                    type: object
+                    description: Set while an update is under way, and after a failed trial or a rollback.
+                    properties:
+                      fromRevision:
+                        type: string
+                        description: The revision that last served.
+                      toRevision:
+                        type: string
+                        description: The spec's revision.
+                      step:
+                        type: string
+                        description: One of Trial, Rolling, Surge, InPlace. Unset once the update has
+                          been given up.
+                      detail:
+                        type: string
+                        description: What the step does, and why.
+                      changes:
+                        type: array
+                        description: The fields that differ between the two revisions, without secrets.
+                        items:
+                          type: object
+                          properties:
+                            field:
+                              type: string
+                              description: The field's short path, such as config.ctx-size.
+                            before:
+                              type: string
+                              description: Its former value. Unset if it had none.
+                            after:
+                              type: string
+                              description: Its new value. Unset if it has none.
+                      unlistedChanges:
+                        type: integer
+                        description: How many further changes there are.
+                        format: int32
                 x-kubernetes-map-type: atomic
               recentFailures:
                 type: array

@@ -2,7 +2,7 @@
 
 from plainserve.api.meta import Json
 from plainserve.api.schema.parts import array, boolean, integer, mapping, record, string
-from plainserve.api.status import ModelState, Stage, Transition
+from plainserve.api.status import ModelState, Stage, Transition, UpdateStep
 
 CONDITION = record(
     "",
@@ -88,6 +88,23 @@ _MODEL_STATUS["properties"]["rollback"] = record(
     time=string("When the update was given up.", format="date-time"),
     failure=_MODEL_STATUS["properties"]["lastFailureInfo"]
     | {"description": "The failure that led to the rollback, with the fields of lastFailureInfo."},
+)
+_MODEL_STATUS["properties"]["update"] = record(
+    "Set while an update is under way, and after a failed trial or a rollback.",
+    fromRevision=string("The revision that last served."),
+    toRevision=string("The spec's revision."),
+    step=string(f"One of {', '.join(UpdateStep)}. Unset once the update has been given up."),
+    detail=string("What the step does, and why."),
+    changes=array(
+        "The fields that differ between the two revisions, without secrets.",
+        record(
+            "",
+            field=string("The field's short path, such as config.ctx-size."),
+            before=string("Its former value. Unset if it had none."),
+            after=string("Its new value. Unset if it has none."),
+        ),
+    ),
+    unlistedChanges=integer("How many further changes there are."),
 )
 
 

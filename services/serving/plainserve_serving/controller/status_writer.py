@@ -128,7 +128,7 @@ def is_significant_change(stored: ServingStatus, wanted: ServingStatus) -> bool:
         copies = model.copies or Copies()
         lost = was_up and copies.failed_copies == copies.total_copies
         # The workload loop acts on these only once they are stored.
-        states = model.states, model.rollback, status.last_good_revision
+        states = model.states, model.rollback, status.last_good_revision, model.update
         return status.observed_generation, conditions, states, lost, same_place and parts
 
     return headline(stored) != headline(wanted)
