@@ -30,6 +30,15 @@ def pod_name(serving: str, slot: Slot) -> str:
     return f"{serving}-{slot.group}-{slot.role}-{slot.replica}-{slot.position}"
 
 
+def trial_pod_name(serving: str, digest: str) -> str:
+    return f"{serving}-trial-{digest}"
+
+
+def is_trial_pod(serving: str, pod: str) -> bool:
+    """The model's own pods have their group's number in that place."""
+    return pod.startswith(trial_pod_name(serving, ""))
+
+
 def slot_of(serving: str, pod: str) -> Slot | None:
     if not pod.startswith(serving + "-"):
         return None

@@ -4,7 +4,7 @@ import argparse
 from datetime import timedelta
 
 from plainserve.adapters import membership
-from plainserve.api import kinds
+from plainserve.api import kinds, labels
 from plainserve.api.pod import Pod
 from plainserve.kube.client import Client
 from plainserve.kube.informer import Informer
@@ -37,8 +37,14 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
     def chosen(pod: Pod | None) -> Pod | None:
         return pod if pod and membership.is_chosen(pod, options.workloads) else None
 
+    def trial(pod: Pod | None) -> Pod | None:
+        return pod if pod and membership.is_trial(pod) else None
+
     for informer in informers:
         informer.store.on_change(lambda old, new: tracker.on_pod(chosen(old), chosen(new)))
+    trials = Informer(client, kinds.POD, namespace=options.namespace, labels=labels.TRIAL_OF)
+    trials.store.on_change(lambda old, new: tracker.on_pod(trial(old), trial(new)))
+    informers.append(trials)
     StateGauge(
         "plainserve_pod_failures",
         "Pods that have a failure now.",

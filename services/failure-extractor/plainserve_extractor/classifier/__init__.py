@@ -12,6 +12,7 @@ from datetime import datetime
 
 import msgspec
 
+from plainserve.adapters.membership import is_trial
 from plainserve.api.pod import Pod, served_in_this_run
 from plainserve.api.reasons import NODE_COMING, Reason
 from plainserve.failure import EvidenceSource, Failure
@@ -43,6 +44,8 @@ class History:
 
 def classify(history: History | None, pod: Pod, now: datetime, thresholds: Thresholds) -> History:
     """The pod's history after this state. Pass None for a pod that has not been seen before."""
+    if pod.status.phase == "Succeeded" and is_trial(pod):
+        return History()
     history = _note_healthy_runs(history, pod)
     old = history.failure
     classification = pod_rules.disruption(pod)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import msgspec
 
+from plainserve.adapters.membership import is_trial
 from plainserve.api.meta import EPOCH
 from plainserve.api.pod import ContainerStatus, Pod, Terminated
 from plainserve.api.reasons import Reason
@@ -52,7 +53,7 @@ def container_failure(pod: Pod, healthy_restart_counts: Mapping[str, int]) -> Cl
             container.state.running
             and healthy_restart_counts.get(container.name) == container.restart_count
         )
-        and not (container.completed and pod.runs_to_completion(container.name))
+        and not (container.completed and (pod.runs_to_completion(container.name) or is_trial(pod)))
     ]
     rules: tuple[Callable[[Pod, ContainerStatus], Classification | None], ...] = (
         _image,
@@ -90,6 +91,8 @@ def may_have_served(pod: Pod, container: ContainerStatus, *, log_is_cut: bool) -
     run, changed = container.last_exit, pod.changed_at("Ready")
     if not (run and run.started_at and changed) or pod.runs_to_completion(container.name):
         return False
+    if is_trial(pod):
+        return False  # it is Ready while its checks run, but no Service selects it
     # A pod that was never Ready has had that condition since it was set up.
     if changed <= max(run.started_at, pod.changed_at("Initialized") or EPOCH):
         return pod.ready

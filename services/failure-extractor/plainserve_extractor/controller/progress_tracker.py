@@ -10,7 +10,8 @@ from datetime import datetime
 
 from prometheus_client import Gauge, Histogram
 
-from plainserve.adapters.membership import membership
+from plainserve.adapters.membership import is_trial, membership
+from plainserve.api import names
 from plainserve.api.meta import utc_now
 from plainserve.api.pod import Pod
 from plainserve.api.status import Progress, Stage
@@ -93,7 +94,9 @@ class ProgressTracker:
         WAITING.set_function(lambda: sum(tracked.is_new for tracked in self._steps.values()))
 
     def pods(self) -> Iterator[PodProgress]:
-        return (update for update in self._updates.values() if isinstance(update, PodProgress))
+        """Those of models, without their trials'."""
+        starting = (update for update in self._updates.values() if isinstance(update, PodProgress))
+        return (pod for pod in starting if not names.is_trial_pod(pod.workload, pod.pod))
 
     def count_by_stage(self) -> dict[tuple[str, ...], float]:
         stages = ((p.namespace, p.workload, p.progress.stage) for p in self.pods() if p.progress)
@@ -103,7 +106,7 @@ class ProgressTracker:
         self._bursts.record_activity()
         tracked, step = self._steps.get(pod.uid), startup.step_of(pod, history)
         if step is None:
-            if tracked and pod.ready:
+            if tracked and pod.ready and not is_trial(pod):
                 tracked.timer.finish(pod.changed_at("Ready") or utc_now())
             self.forget(pod)
             return

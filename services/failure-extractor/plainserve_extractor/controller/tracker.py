@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 from prometheus_client import Counter
 
+from plainserve.adapters.membership import TRIAL, is_trial
 from plainserve.api import labels
 from plainserve.api.meta import utc_now
 from plainserve.api.pod import Pod
@@ -58,9 +59,9 @@ class Tracker:
         self._pods: dict[str, _TrackedPod] = {}
 
     def failures(self) -> Iterator[Failure]:
-        return (
-            change.failure for change in self.updates.values() if isinstance(change, FailureChange)
-        )
+        """Those of models. A trial's failure is only streamed, for serving to judge."""
+        changes = (update for update in self.updates.values() if isinstance(update, FailureChange))
+        return (change.failure for change in changes if change.failure.workload_kind != TRIAL)
 
     def count_by_role(self) -> dict[tuple[str, ...], float]:
         return dict(
@@ -121,6 +122,7 @@ class Tracker:
         # Only a ModelServing has a status in which to show past crashes and progress.
         if labels.SERVING_NAME in pod.metadata.labels:
             self._past_crashes.on_pod(pod, before if was_read else None)
+        if labels.SERVING_NAME in pod.metadata.labels or is_trial(pod):
             self.progress.on_pod(pod, history, is_first_sight=is_first_sight)
 
     def _forget(self, pod: Pod) -> None:
@@ -153,7 +155,7 @@ class Tracker:
 
     def _end_pending(self, tracked: _TrackedPod) -> None:
         """An occurrence is counted here, once its cause is as well known as it will be."""
-        if tracked.pending and (failure := tracked.history.failure):
+        if tracked.pending and (failure := tracked.history.failure) and not is_trial(tracked.pod):
             OCCURRENCES.labels(failure.reason, failure.cause).inc()
         tracked.pending = False
 

@@ -24,7 +24,9 @@ class UnlabelledPods:
         self._searches: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def of(self, serving: ModelServing) -> list[Pod]:
-        namespace, selector = serving.namespace, {"labelSelector": f"!{labels.SERVING_NAME}"}
+        # A trial's pod has the model as its owner too.
+        selector = {"labelSelector": f"!{labels.SERVING_NAME},!{labels.TRIAL_OF}"}
+        namespace = serving.namespace
         async with self._searches[namespace]:
             if namespace not in self._found:
                 pods, _ = await list_all(self._client, kinds.POD, namespace, selector)

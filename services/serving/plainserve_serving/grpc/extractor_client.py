@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from plainserve.api import kinds
+from plainserve.adapters.membership import TRIAL
+from plainserve.api import kinds, names
 from plainserve.api.meta import Key
 from plainserve.failure import Failure
 from plainserve.failure.startup import PodProgress
@@ -12,6 +13,7 @@ from plainserve.v1 import extractor_pb2 as pb
 from plainserve.v1.extractor_pb2_grpc import FailureExtractorServiceStub
 from plainserve_serving.failures.slots import Report
 from plainserve_serving.status.progress import ProgressReports
+from plainserve_serving.updates.trial_reports import TrialReports
 
 
 class Subscription:
@@ -24,6 +26,8 @@ class Subscription:
         on_report: Callable[[Key], None],
         on_stream_change: Callable[[], None],
     ) -> None:
+        self.trials = TrialReports()
+        """The reports on trials' pods, which no model's status may count."""
         self._on_report, self._on_stream_change = on_report, on_stream_change
         self.streaming = False
         """The stream is open and its snapshot is complete."""
@@ -86,6 +90,7 @@ class Subscription:
         finally:
             self._report_starting()
             self._progress = {}
+            self.trials.clear()
             if self.streaming:
                 self.streaming = False
                 self._on_stream_change()
@@ -95,6 +100,9 @@ class Subscription:
             self._on_report(key)
 
     def _hold_progress(self, pod: PodProgress) -> None:
+        if names.is_trial_pod(pod.workload, pod.pod):
+            self.trials.hold_progress(pod)
+            return
         key = pod.namespace, pod.workload
         pods = self._progress.setdefault(key, {})
         pods[pod.pod_uid] = pod
@@ -105,9 +113,12 @@ class Subscription:
         self._on_report(key)
 
     def _hold(self, change: pb.FailureChange) -> None:
-        if change.failure.workload_kind != kinds.MODEL_SERVING.name:
+        if change.failure.workload_kind not in (kinds.MODEL_SERVING.name, TRIAL):
             return
         failure = proto_conversion.failure_from_proto(change.failure)
+        if failure.workload_kind == TRIAL:
+            self.trials.hold_failure(failure, stands=change.state == pb.FAILURE_STATE_STANDING)
+            return
         key = failure.namespace, failure.workload
         cleared = change.state == pb.FAILURE_STATE_CLEARED
         self._reports.setdefault(key, {})[failure.pod_uid] = Report(failure, cleared)
