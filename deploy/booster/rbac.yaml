@@ -24,6 +24,10 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [get, list, watch, create, patch, delete]
+  # While a model's revisions differ in their port or name, it looks at which of them serve.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
   # They keep a model's pod templates from one release to the next.
   - apiGroups: [apps]
     resources: [controllerrevisions]

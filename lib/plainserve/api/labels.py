@@ -53,6 +53,11 @@ BOOSTER_REPLICAS = "plainserve.io/booster-replicas"
 BOOSTER_QUEUE = "plainserve.io/booster-queue"
 PICKED_SCHEDULER = "plainserve.io/picked-scheduler"
 URL = "plainserve.io/url"
+# On a booster's ModelServing: the one revision to which callers are sent, while its revisions
+# cannot be reached alike. An update keeps that revision's last group until this moves on.
+ROUTED_REVISION = "plainserve.io/routed-revision"
+# On a booster's ModelServing that is named after a former backend: its own name.
+KEPT_NAME = "plainserve.io/kept-name"
 # On a booster's ModelServing: the helper image that new pods take instead of their template's.
 HELPER_IMAGE = "plainserve.io/helper-image"
 # On a booster's pod: its local volumes that an eviction may discard. While a budget protects the

@@ -101,8 +101,14 @@ class SecurityContext(Record, frozen=True):
     run_as_user: int | None = None
 
 
+class ContainerPort(Record, frozen=True):
+    container_port: int = 0
+    name: str = ""
+
+
 class Container(Record, frozen=True):
     name: str
+    ports: tuple[ContainerPort, ...] = ()
     restart_policy: str = ""
     startup_probe: Probe | None = None
     liveness_probe: Probe | None = None

@@ -19,6 +19,8 @@ Templates = dict[str, Json]
 TEMPLATE_FIELDS = ("entryTemplate", "workerTemplate")
 
 _RESTART_GRACE_SECONDS = 60
+# Kthena's CRD and our earlier ones put this in. Serving ignores it in a ModelBooster's roles.
+_DEFAULTED_IN_ROLE = {"maxUnavailable": 1}
 
 
 @dataclass(frozen=True)
@@ -164,6 +166,7 @@ def _child(kind: kinds.Kind[Object], owner: Object, model: Model, name: str, spe
 def _roles(model: Model, templates: Templates) -> list[Json]:
     return [
         {"name": w.role, "replicas": w.replicas, "workerReplicas": w.pods - 1, **templates[w.role]}
+        | _DEFAULTED_IN_ROLE
         for w in model.workers
     ]
 
