@@ -119,7 +119,7 @@ def test_models_keep_their_pods_until_a_real_edit(upgrade):
         model.set("backend/workers/0/image", image(version=2))
     for model, steps in zip(fleet, (1, 3, 2, 1, 1), strict=True):
         wait_init_images(model, [NEXT_HELPER] * steps)
-        wait_until(lambda m=model: len(history(stack, m)) == 1, "the former templates to go")
+        assert len(history(stack, model)) == 2
     released.restart_booster(stack, WITH_HELPER)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
+from typing import Self
 
 import msgspec
 
@@ -236,6 +237,10 @@ class Status(Record, frozen=True):
     @property
     def update(self) -> Update | None:
         return self.model_status.update if self.model_status else None
+
+    def with_update(self, update: Update) -> Self:
+        model = self.model_status and msgspec.structs.replace(self.model_status, update=update)
+        return msgspec.structs.replace(self, model_status=model)
 
 
 class ServingStatus(Status, frozen=True):

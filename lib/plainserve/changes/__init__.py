@@ -1,7 +1,7 @@
 """What an edit has changed, in the terms in which users write each kind.
 
-fields.py finds the fields that differ, and values.py makes their values fit to be shown. Replica
-counts are never listed, since scaling is no update.
+fields.py finds the fields that differ, and values.py makes their values fit to be shown. events.py
+tells of them. Replica counts are never listed, since scaling is no update.
 """
 
 from collections.abc import Iterable, Sequence
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from plainserve.api import labels
 from plainserve.api.meta import Json
+from plainserve.api.revisions import restart_in
 from plainserve.api.status import FieldChange, Update
 from plainserve.changes.fields import Difference, differences
 from plainserve.changes.values import shown
@@ -105,7 +106,7 @@ def _booster(spec: Json) -> Json:
     return {
         **_without(backend, "name", "type", "workers", "replicas"),
         **_without(spec, "name", "backend"),
-        RESTART: backend.get(RESTART) or None,
+        RESTART: restart_in(backend.get(RESTART)) or None,
         # Alone, these would not say whose name or type they are.
         "backend": {"name": backend.get("name"), "type": backend.get("type")},
         "spec": {"name": spec.get("name")},

@@ -11,6 +11,7 @@ from prometheus_client import Gauge
 from plainserve.api import kinds, reasons
 from plainserve.api.meta import Json, Object, timestamp
 from plainserve.api.status import Condition, FailureInfo, Status
+from plainserve.changes.events import update_events
 from plainserve.failure.lifetime import is_same_fault
 from plainserve.failure.status import read_stored
 from plainserve.kube import controller
@@ -23,7 +24,9 @@ WAITING = Gauge("plainserve_events_waiting", "Events that have not been written 
 
 # Of each type, so that Normal Events cannot crowd out a Warning.
 _BACKLOG = 2000
-_FAILURES = (reasons.FAILURES | {reasons.MODEL_ABNORMAL}) - {reasons.Reason.ROLLED_BACK}
+# An update that is given up has its own Warning, whichever failure the conditions show meanwhile.
+_GIVEN_UP = {reasons.Reason.ROLLED_BACK, reasons.Reason.TRIAL_FAILED}
+_FAILURES = (reasons.FAILURES | {reasons.MODEL_ABNORMAL}) - _GIVEN_UP
 _URGENCY = {"Warning": Urgency.SOON, "Normal": Urgency.LATER}
 # As in client-go: a model of a thousand pods must not write thousands of Events.
 _BURST = 25
@@ -92,13 +95,10 @@ class EventRecorder:
         if not old or reasons.is_wait(old.failure) or not is_same_fault(old.failure, new.failure):
             self._record(subject, "Warning", after.reason, after.message)
 
-    def rollback_shown(self, subject: Object, before: Status, after: Status) -> None:
-        """One Warning for each rollback, whichever failure the conditions show meanwhile."""
-        old, new = before.rollback, after.rollback
-        if new and not (old and old.failed_revision == new.failed_revision):
-            what = f"Revision {new.failed_revision} was rolled back to {new.restored_revision}."
-            message = f"{what} {new.failure.message}"
-            self._record(subject, "Warning", reasons.Reason.ROLLED_BACK, message)
+    def update_shown(self, subject: Object, before: Status, after: Status) -> None:
+        """Both are stored statuses, so a restart of the service repeats no Event."""
+        for event in update_events(before, after):
+            self._record(subject, *event)
 
     def _record(self, subject: Object, kind: str, reason: str, message: str) -> None:
         if self._queue.count(_URGENCY[kind]) >= _BACKLOG or not self._allow(subject.uid, kind):

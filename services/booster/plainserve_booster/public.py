@@ -6,12 +6,15 @@ from plainserve_booster.conversion.model import BACKEND, Images, Model
 from plainserve_booster.conversion.storage import revision_of
 from plainserve_booster.conversion.validation import read_model
 from plainserve_booster.revisions.desired import Existing, desired_of
+from plainserve_booster.revisions.history import by_serving_revision, changes_between
 
 __all__ = [
     "BACKEND",
     "Existing",
     "Images",
     "Model",
+    "by_serving_revision",
+    "changes_between",
     "children_of",
     "desired_of",
     "pick_scheduler",

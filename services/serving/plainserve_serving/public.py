@@ -3,6 +3,7 @@
 from plainserve_serving.manifests import children, pod_group
 from plainserve_serving.spec import DEFAULT_MAX_PODS, Spec, read_spec
 from plainserve_serving.spec.acceptance import accept_spec
+from plainserve_serving.spec.revisions import read_revision
 from plainserve_serving.spec.validation import used_templates
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "accept_spec",
     "children",
     "pod_group",
+    "read_revision",
     "read_spec",
     "used_templates",
 ]

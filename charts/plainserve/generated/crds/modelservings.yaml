@@ -178,7 +178,7 @@ spec:
               restartedAt:
                 type: string
                 description: A new value replaces the pods, as an update does. plainserve restart sets
-                  it.
+                  it. The value never stands for no restart, and so undoes the first.
                 maxLength: 64
               plugins:
                 type: array

@@ -81,7 +81,9 @@ DISRUPTION_BUDGET = ruled(
     ),
 )
 RESTARTED_AT = string(
-    "A new value replaces the pods, as an update does. plainserve restart sets it.", maxLength=64
+    "A new value replaces the pods, as an update does. plainserve restart sets it. The value never"
+    " stands for no restart, and so undoes the first.",
+    maxLength=64,
 )
 
 

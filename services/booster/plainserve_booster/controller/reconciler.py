@@ -60,6 +60,9 @@ class Reconciler:
                 return 0  # it has changed during a long conversion
         retry_in = await sync.write(booster)
         observed, provisional_for = self._observe(booster, sync)
+        if observed.serving and (update := observed.serving.update):
+            own = observed.serving.with_update(await sync.in_own_terms(booster, update))
+            observed = replace(observed, serving=own)
         await self._write_status(booster, observed)
         return min(filter(None, (retry_in, provisional_for)), default=None)
 
@@ -86,7 +89,7 @@ class Reconciler:
             self._events.failure_shown(
                 booster, before.condition(ACTIVE), active, before.failure, wanted.failure
             )
-        self._events.rollback_shown(booster, before, wanted)
+        self._events.update_shown(booster, before, wanted)
 
     def _observe(
         self, booster: ModelBooster, sync: SpecSync

@@ -11,7 +11,8 @@ from typing import TypeVar
 
 from plainserve.api import kinds
 from plainserve.api.kinds import ControllerRevision, ModelBooster, ModelServing
-from plainserve.api.status import FailureInfo
+from plainserve.api.status import FailureInfo, Update
+from plainserve.changes import Changes
 from plainserve.failure.status import invalid_spec
 from plainserve.kube.backoff import Backoff
 from plainserve.kube.client import Client
@@ -24,6 +25,7 @@ from plainserve_booster.conversion.children import scheduling_inputs
 from plainserve_booster.conversion.model import Images
 from plainserve_booster.revisions.desired import Desired, Existing, desired_of, last_valid_of
 from plainserve_booster.revisions.helper_image import cannot_pull_helper
+from plainserve_booster.revisions.history import update_changes
 
 T = TypeVar("T")
 
@@ -88,6 +90,8 @@ class SpecSync:
         self._orphans: set[str] = set()
         self._revisions: set[str] = set()
         self._could_not_pull_helper = False
+        self._changes: dict[tuple[str, ...], Changes | None] = {}
+        """The last answer of `update_changes`, by what it was worked out from."""
 
     async def convert(self, booster: ModelBooster) -> None:
         self._identity = booster.uid, booster.metadata.generation
@@ -131,6 +135,16 @@ class SpecSync:
         if self.children and not self.invalid:
             return running.get(self.children.desired.model.child_name)
         return next(iter(running.values()), None)
+
+    async def in_own_terms(self, booster: ModelBooster, update: Update) -> Update:
+        """The ModelServing's update, with the ModelBooster's fields in place of the pods'."""
+        revisions = self._history.newest_first(booster)
+        key = update.from_revision, update.to_revision, *(revision.uid for revision in revisions)
+        if key not in self._changes:
+            compare = partial(update_changes, revisions, update)
+            self._changes = {key: await self._pool.run(compare, booster, revisions)}
+        changes = self._changes[key]
+        return update if changes is None else changes.added_to(update)
 
     async def write(self, booster: ModelBooster) -> float | None:
         """Writes the children. Returns the seconds until it wants to run again, if it does."""

@@ -7,8 +7,13 @@ import msgspec
 from plainserve.api import kinds, labels
 from plainserve.api.kinds import ControllerRevision, ModelServing
 from plainserve.api.meta import Json, Object, controller_reference
-from plainserve.api.revisions import encode, without_needed_copies
-from plainserve.api.status import AVAILABLE
+from plainserve.api.revisions import (
+    by_original_name,
+    encode,
+    last_accepted_first,
+    mark_as_last,
+    without_needed_copies,
+)
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError
 from plainserve.kube.informer import list_all
@@ -16,22 +21,21 @@ from plainserve.kube.revisions import patch_metadata
 from plainserve_booster.controller.caches import Caches
 from plainserve_booster.controller.child_writer import Outcome
 from plainserve_booster.conversion.children import uid_in
+from plainserve_booster.revisions.history import superfluous
 from plainserve_booster.revisions.stored_templates import StoredTemplates
 
 _KIND = kinds.CONTROLLER_REVISION
-# Of a model whose updates keep failing: the last templates that served, and the latest tries.
-_MAX_FORMER = 10
 
 
 class TemplateHistory:
-    """Former templates stay until an update is complete, so that undoing it restarts nothing."""
+    """Former templates stay with their specs, so that an undo replaces no pod that runs them."""
 
     def __init__(self, client: Client, caches: Caches) -> None:
         self._client = client
         self._caches = caches
 
     def newest_first(self, booster: Object) -> list[ControllerRevision]:
-        return self._oldest_first(booster)[::-1]
+        return last_accepted_first(self._caches.owned(_KIND, booster))
 
     async def read_restored(self, booster: Object) -> dict[str, list[list[Json]]]:
         """The roles of the pods behind a restored Service, if nothing else tells of them.
@@ -40,7 +44,7 @@ class TemplateHistory:
         """
         caches = self._caches
         orphans = [s for s in caches.owned(kinds.SERVICE, booster) if s.controller is None]
-        if not orphans or caches.running(booster) or self._oldest_first(booster):
+        if not orphans or caches.running(booster) or caches.owned(_KIND, booster):
             return {}
         selected = {s.decode_spec().get("selector", {}).get(labels.MODEL_UID) for s in orphans}
         selector = {"labelSelector": labels.SERVING_NAME}
@@ -82,32 +86,21 @@ class TemplateHistory:
         """Notes the last valid spec on the revision of its templates. Empty for their own spec."""
         store = self._caches.store(_KIND)
         stored = store.get((booster.namespace, name))
-        if stored is None or stored.metadata.annotations.get(labels.ACCEPTED_SPEC, "") == spec:
+        if stored is None:
             return Outcome.UNCHANGED
-        changes = {"annotations": {labels.ACCEPTED_SPEC: spec or None}}
+        order = mark_as_last(name, by_original_name(self._by_name(booster)))
+        if not order and stored.metadata.annotations.get(labels.ACCEPTED_SPEC, "") == spec:
+            return Outcome.UNCHANGED
+        changes = {"annotations": {labels.ACCEPTED_SPEC: spec or None} | order}
         store.remember_write(await patch_metadata(self._client, stored, changes))
         return Outcome.WRITTEN
 
     async def prune(self, booster: Object, in_use: str, serving: ModelServing | None) -> None:
-        stored = {revision.name: revision for revision in self._oldest_first(booster)}
-        spare = without_needed_copies(stored, [in_use])
-        former = [revision for name, revision in spare.items() if name != in_use]
-        if not (serving and _is_rolled_out(serving)):
-            former = former[1 : 1 - _MAX_FORMER]
-        for revision in former:
+        spare = without_needed_copies(self._by_name(booster), [in_use])
+        for revision in superfluous(list(spare.values()), in_use, serving):
             # One that stays does no harm, and the next reconcile tries again.
             with contextlib.suppress(ApiError):
                 await self._client.delete(_KIND, revision)
 
-    def _oldest_first(self, booster: Object) -> list[ControllerRevision]:
-        owned = self._caches.owned(_KIND, booster)
-        return sorted(owned, key=lambda r: (r.metadata.creation_timestamp, r.version))
-
-
-def _is_rolled_out(serving: ModelServing) -> bool:
-    status = serving.status
-    return (
-        status.observed_generation == serving.metadata.generation
-        and status.holds(AVAILABLE)
-        and status.current_revision == status.update_revision
-    )
+    def _by_name(self, booster: Object) -> dict[str, ControllerRevision]:
+        return {revision.name: revision for revision in self.newest_first(booster)}

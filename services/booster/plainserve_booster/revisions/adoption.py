@@ -23,6 +23,7 @@ from plainserve_booster.revisions.stored_templates import (
     MALFORMED,
     StoredTemplates,
     init_containers,
+    last_restart_of,
     restarted_at,
     roles_of,
     templates_in,
@@ -48,7 +49,7 @@ def adopt(
     `restored` has the roles of each revision that a backup has brought back before its
     ModelServing. `generate` gives the present spec's templates.
     """
-    last_restart = serving.decode_spec().get("restartedAt", "") if serving else ""
+    last_restart = last_restart_of(serving) if serving else ""
     if (serving and not _is_ours(serving)) or last_restart != restarted_at(model.spec):
         return None
     # A backup from the middle of an update has several revisions, and does not say which is newer.

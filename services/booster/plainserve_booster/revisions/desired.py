@@ -34,6 +34,7 @@ from plainserve_booster.revisions.helper_image import cannot_pull_helper, helper
 from plainserve_booster.revisions.stored_templates import (
     MALFORMED,
     StoredTemplates,
+    last_restart_of,
     read_history,
     restarted_at,
     roles_of,
@@ -56,7 +57,7 @@ class Existing:
 
     running: Mapping[str, ModelServing] = field(default_factory=dict)
     revisions: Sequence[ControllerRevision] = ()
-    """The newest first."""
+    """That of the last valid spec first."""
     has_volcano: bool = False
     routes: Sequence[Object] = ()
     restored: Mapping[str, Sequence[list[Json]]] = field(default_factory=dict)
@@ -104,7 +105,7 @@ def _choose_templates(
     history: Sequence[StoredTemplates],
     existing: Existing,
 ) -> StoredTemplates:
-    """The newest stored templates that still fit, or those that run unrecorded, or new ones."""
+    """The last stored templates that still fit, or those that run unrecorded, or new ones."""
     serving = existing.running.get(model.child_name)
     uid = _uid_of_pods(booster, history, serving, existing)
     owner = Object(msgspec.structs.replace(booster.metadata, uid=uid))
@@ -114,7 +115,7 @@ def _choose_templates(
         return [each for each in candidates if each and uid_in(each.templates.values()) == uid]
 
     restored = existing.restored.get(model.child_name, ())
-    candidates = of_these_pods(history)
+    candidates = _still_of_use(of_these_pods(history), serving)
     if not candidates or (serving and _is_unrecorded(serving, candidates)):
         adopted = adopt(booster, model, images, serving, restored, generate)
         candidates = of_these_pods([adopted]) + candidates
@@ -124,12 +125,34 @@ def _choose_templates(
     return StoredTemplates(model.spec, images.chosen_downloader, images.runtime, generate())
 
 
+def _still_of_use(
+    history: Sequence[StoredTemplates], serving: ModelServing | None
+) -> list[StoredTemplates]:
+    """Those that the ModelServing has come first, since they replace no pod.
+
+    Former templates that may lack an edit are worth going back to only while pods run them.
+    """
+    if serving is None:
+        return list(history)
+    status = serving.status
+    is_settled = bool(status.update_revision) and status.current_revision == status.update_revision
+    given = [stored for stored in history if _was_given(serving, stored)]
+    others = (s for s in history if s not in given)
+    return given + [
+        s for s in others if not (s.may_lack_edit and is_settled and s is not history[0])
+    ]
+
+
+def _was_given(serving: ModelServing, stored: StoredTemplates) -> bool:
+    is_same_restart = restarted_at(stored.spec) == last_restart_of(serving)
+    return is_same_restart and stored.templates == templates_in(roles_of(serving))
+
+
 def _is_unrecorded(serving: ModelServing, history: Sequence[StoredTemplates]) -> bool:
     """A booster that stores no templates has written it since, as after a downgrade."""
-    running = templates_in(roles_of(serving))
-    if any(stored.templates == running for stored in history):
+    if any(_was_given(serving, stored) for stored in history):
         return False
-    return was_written_with(serving, running)
+    return was_written_with(serving, templates_in(roles_of(serving)))
 
 
 def _uid_of_pods(

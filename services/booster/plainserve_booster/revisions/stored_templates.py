@@ -16,7 +16,7 @@ import msgspec
 from plainserve.api import labels
 from plainserve.api.kinds import ControllerRevision, ModelServing
 from plainserve.api.meta import Json, Object
-from plainserve.api.revisions import digest
+from plainserve.api.revisions import digest, restart_in, with_restarted_at
 from plainserve.crds import BOOSTER_SPEC
 from plainserve.engines.config import EngineConfig, as_switch, as_text
 from plainserve.validation.structure import child_of, with_defaults
@@ -118,7 +118,11 @@ def _flags(config: EngineConfig) -> dict[str, str]:
 
 
 def restarted_at(spec: Json) -> str:
-    return str(child_of(spec.get("backend"), "restartedAt") or "")
+    return restart_in(child_of(spec.get("backend"), "restartedAt"))
+
+
+def last_restart_of(serving: ModelServing) -> str:
+    return restart_in(serving.decode_spec().get("restartedAt"))
 
 
 def with_last_restart(
@@ -126,13 +130,25 @@ def with_last_restart(
 ) -> Json:
     """Puts back the `restartedAt` that a spec has lost, as to `kubectl replace`."""
     backend = spec.get("backend")
-    stored = [restarted_at(each.spec) for each in history]
-    if not isinstance(backend, dict) or restarted_at(spec) or (stored and not any(stored)):
+    if not isinstance(backend, dict) or backend.get("restartedAt"):
         return spec
-    written = [serving.decode_spec().get("restartedAt", "") for serving in running.values()]
-    # A value that no stored spec has is someone's edit of the ModelServing.
-    last = next(iter([w for w in written if w in stored] or stored or written), "")
+    stored = [restarted_at(each.spec) for each in history]
+    written = [(s.decode_spec().get("restartedAt", ""), s) for s in running.values()]
+    if not any(stored) and not any(value for value, _ in written):
+        return spec
+    # Any other value is someone's edit of the ModelServing.
+    ours = [value for value, s in written if was_written_with(s, templates_in(roles_of(s)))]
+    last = next(iter(ours or stored or [value for value, _ in written]))
     return spec | {"backend": backend | {"restartedAt": last}} if last else spec
+
+
+def serving_revision(stored: StoredTemplates) -> str:
+    """The name of the ModelServing's revision that these templates give. May raise MALFORMED."""
+    roles = [
+        {"name": worker.role, "workerReplicas": worker.pods - 1, **stored.templates[worker.role]}
+        for worker in workers_of(stored.spec["backend"])
+    ]
+    return digest(with_restarted_at(roles, restarted_at(stored.spec)))
 
 
 def roles_of(serving: ModelServing) -> list[Json]:

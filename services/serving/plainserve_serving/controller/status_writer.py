@@ -109,7 +109,7 @@ class StatusWriter:
             self._events.failure_shown(
                 serving, before.condition(AVAILABLE), available, before.failure, wanted.failure
             )
-        self._events.rollback_shown(serving, serving.status, wanted)
+        self._events.update_shown(serving, serving.status, wanted)
         return written
 
 

@@ -9,13 +9,13 @@ from plainserve.api import kinds, labels, names
 from plainserve.api.meta import Json, Object, ObjectWithSpec, adoption
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
-from plainserve.api.revisions import without_needed_copies
+from plainserve.api.revisions import mark_as_last, without_needed_copies
 from plainserve.failure import Failure
 from plainserve_serving.manifests import children, pod_group
 from plainserve_serving.planner import gangs
 from plainserve_serving.planner.layout import Group, Replica
 from plainserve_serving.planner.plan import Plan, scale_target
-from plainserve_serving.spec.last_valid import mark_as_last, record_of
+from plainserve_serving.spec.last_valid import record_of
 from plainserve_serving.spec.revisions import RoleTemplate
 
 Scope: TypeAlias = tuple[int | str, ...] | str

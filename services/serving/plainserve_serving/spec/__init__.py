@@ -7,11 +7,12 @@ from enum import StrEnum
 
 from plainserve.api import labels
 from plainserve.api.meta import Json, Object
+from plainserve.api.revisions import with_restarted_at
 from plainserve.api.schema import serving as schema
 from plainserve.validation import rollout, structure
 from plainserve.validation.scheduling import DEFAULT, VOLCANO
 from plainserve.validation.violation import InvalidSpecError
-from plainserve_serving.spec.revisions import Revision, RoleTemplate, revision_of, with_restarted_at
+from plainserve_serving.spec.revisions import Revision, RoleTemplate, revision_of
 from plainserve_serving.spec.validation import validate
 
 DEFAULT_MAX_PODS = 20_000

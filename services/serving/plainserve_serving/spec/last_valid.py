@@ -4,7 +4,6 @@ The ControllerRevision of that spec has its templates, and an annotation on it h
 """
 
 import contextlib
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
@@ -12,10 +11,10 @@ import msgspec
 
 from plainserve.api import labels
 from plainserve.api.kinds import ControllerRevision, ModelServing
-from plainserve.api.meta import Json, Object, Record
+from plainserve.api.meta import Json, Record
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
-from plainserve.api.revisions import by_original_name
+from plainserve.api.revisions import accepted_order, by_original_name
 from plainserve.validation.violation import InvalidSpecError
 from plainserve_serving.spec import Spec, is_of_booster, read_spec
 from plainserve_serving.spec.revisions import Revision, read_revision
@@ -32,18 +31,6 @@ def record_of(spec: Spec) -> Json:
     """The annotations for the ControllerRevision of a valid spec."""
     text = msgspec.json.encode(spec.settings, order="sorted")
     return {labels.ACCEPTED_SPEC: text.decode()} if len(text) <= _MOST_BYTES else {}
-
-
-def mark_as_last(name: str, revisions: Mapping[str, Object]) -> Json:
-    """The annotation that puts this ControllerRevision after the others, if it is not there yet."""
-    highest = max((_order(r) for other, r in revisions.items() if other != name), default=-1)
-    own = _order(revisions[name]) if name in revisions else 0
-    return {} if own > highest else {labels.ACCEPTED_ORDER: str(highest + 1)}
-
-
-def _order(stored: Object) -> int:
-    text = stored.metadata.annotations.get(labels.ACCEPTED_ORDER, "")
-    return int(text) if re.fullmatch("[0-9]{1,18}", text) else 0
 
 
 def role_counts(stored: ControllerRevision) -> dict[str, int]:
@@ -74,8 +61,8 @@ def _candidates(
     if stored := revisions.get(f"{serving.name}-{serving.status.update_revision}"):
         yield from _recorded(stored)
     elif revisions and not serving.status.update_revision:  # a restore drops the status
-        *others, last = sorted(revisions.values(), key=_order)
-        if not others or _order(last) > _order(others[-1]):
+        *others, last = sorted(revisions.values(), key=accepted_order)
+        if not others or accepted_order(last) > accepted_order(others[-1]):
             yield from _recorded(last)
     # An earlier version kept no record. Then what runs is taken to be what was wanted.
     staying = {slot: pod for slot, pod in pods.items() if not pod.terminating}
@@ -130,8 +117,11 @@ def with_last_restart(
 def _stored_restart(serving: ModelServing, revisions: Mapping[str, ControllerRevision]) -> str:
     if stored := revisions.get(f"{serving.name}-{serving.status.update_revision}"):
         return _recorded_restart(stored)
-    # A restore drops the status. `plainserve restart` writes times, of which the last sorts last.
-    return max(map(_recorded_restart, revisions.values()), default="")
+    # A restore drops the status. Where no order is stored, the last restart's time sorts last.
+    restarts = (
+        (accepted_order(stored), _recorded_restart(stored)) for stored in revisions.values()
+    )
+    return max(restarts, default=(0, ""))[1]
 
 
 def _recorded_restart(stored: ControllerRevision) -> str:

@@ -5,14 +5,10 @@ from dataclasses import dataclass
 
 import msgspec
 
-from plainserve.api import labels
 from plainserve.api.decoding import shared
 from plainserve.api.kinds import ControllerRevision
 from plainserve.api.meta import Json
-from plainserve.api.revisions import digest
-
-# Only these count, so that a field which a later schema defaults restarts nothing.
-_HASHED_FIELDS = ("name", "entryTemplate", "workerTemplate", "workerReplicas")
+from plainserve.api.revisions import HASHED_FIELDS, digest
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +37,7 @@ class Revision:
 
 
 def revision_of(roles: Sequence[Json]) -> Revision:
-    data = [{name: shared(role[name]) for name in _HASHED_FIELDS if name in role} for role in roles]
+    data = [{name: shared(role[name]) for name in HASHED_FIELDS if name in role} for role in roles]
     templates = {
         role["name"]: RoleTemplate(
             role["name"],
@@ -62,23 +58,3 @@ def read_revision(stored: ControllerRevision) -> Revision | None:
     except (KeyError, TypeError):
         return None
     return revision if stored.name.endswith(f"-{revision.name}") else None
-
-
-def with_restarted_at(roles: Sequence[Json], restarted_at: str) -> Sequence[Json]:
-    """Makes a spec's `restartedAt` part of its pod templates, and so of its revision.
-
-    The field stands outside the list of roles because `kubectl apply`, Argo CD and Flux replace
-    that list as a whole. They would take an annotation in it away again, and start a second update.
-    """
-    if not restarted_at:
-        return roles
-
-    def stamp(template: Json) -> Json:
-        metadata = template.get("metadata", {})
-        annotations = metadata.get("annotations", {}) | {labels.RESTARTED_AT: restarted_at}
-        return template | {"metadata": metadata | {"annotations": annotations}}
-
-    return [
-        {field: stamp(v) if field.endswith("Template") else v for field, v in role.items()}
-        for role in roles
-    ]
