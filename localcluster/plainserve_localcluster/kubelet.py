@@ -7,11 +7,12 @@ import contextlib
 import json
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime, timedelta
 from importlib.resources.abc import Traversable
 from typing import NamedTuple, Self
 
+from plainserve.api import labels
 from plainserve.api.kinds import POD
 from plainserve.api.meta import Json, timestamp, utc_now
 from plainserve.kube.errors import ApiError, KubeError
@@ -31,7 +32,10 @@ class State(NamedTuple):
 
 
 class SimulatedKubelet:
-    """A context manager. `choose` names the recording for a new pod, or None to leave it be."""
+    """A context manager. `choose` names the recording for a new pod, or None to leave it be.
+
+    It is not asked about a trial's pod, which goes to `play_trial`.
+    """
 
     def __init__(
         self,
@@ -74,6 +78,14 @@ class SimulatedKubelet:
         ]
         self._cluster.patch(POD, namespace, name, patch, "status")
 
+    def play_trial(self, pod: Json) -> None:
+        """Every check passes, so an edit goes on to its new pods. A subclass may play others."""
+        self.end(pod, {})
+
+    def end(self, pod: Json, exits: Mapping[str, tuple[int, str]]) -> None:
+        """Ends a pod that is never restarted. Containers exit with 0, or that code and message."""
+        self.write(pod, State(bound=True, status=_ended(pod, exits, utc_now())))
+
     def _run(self) -> None:
         while not self._stopping.wait(0.05):
             with contextlib.suppress(KubeError):  # the API server may be restarting
@@ -99,13 +111,46 @@ class SimulatedKubelet:
                 self._cluster.request(
                     "DELETE", POD.path(metadata["namespace"], metadata["name"]), options
                 )
-            elif metadata["uid"] not in self._started and (recording := self._choose(pod)):
+            elif metadata["uid"] in self._started:
+                return
+            elif labels.TRIAL_OF in metadata.get("labels", {}):
+                self.play_trial(pod)
+                self._started.add(metadata["uid"])
+            elif recording := self._choose(pod):
                 self.write(pod, self.states(pod, recording)[-1])
                 self._started.add(metadata["uid"])
         except ApiError as error:
             # The pod may have been replaced since the event.
             if not (error.not_found or error.conflict or error.invalid):
                 raise
+
+
+def _ended(pod: Json, exits: Mapping[str, tuple[int, str]], now: datetime) -> Json:
+    """This status is made up, in the form of those that were recorded."""
+    time = timestamp(now)
+
+    def ended(container: Json) -> Json:
+        code, message = exits.get(container["name"], (0, ""))
+        run = {"exitCode": code, "reason": "Error" if code else "Completed", "message": message}
+        return {
+            "name": container["name"],
+            "image": container["image"],
+            "imageID": "",
+            "ready": False,
+            "restartCount": 0,
+            "state": {"terminated": run | {"startedAt": time, "finishedAt": time}},
+        }
+
+    holds = {"PodScheduled": True, "Initialized": True, "ContainersReady": False, "Ready": False}
+    return {
+        "phase": "Failed" if any(code for code, _ in exits.values()) else "Succeeded",
+        "qosClass": pod["status"]["qosClass"],
+        "conditions": [
+            {"type": kind, "status": str(value), "lastTransitionTime": time}
+            for kind, value in holds.items()
+        ],
+        **{field: list(map(ended, pod["spec"].get(kind, []))) for kind, field in _LISTS.items()},
+    }
 
 
 def _states_for(pod: Json, recording: list[Json], seconds: float, now: datetime) -> list[State]:

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from plainserve.api import labels
 from plainserve.kube.errors import ApiError
 from plainserve_localcluster.kubelet import SimulatedKubelet
 from tests.support.crashes import crash
@@ -18,6 +19,8 @@ class BadFlagKubelet(SimulatedKubelet):
         super().__init__(cluster, namespace, RECORDINGS, lambda _: None)
 
     def _tend(self, pod):
+        if labels.TRIAL_OF in pod["metadata"].get("labels", {}):
+            return  # as with a flag that only a real start refuses
         is_new = pod["status"]["phase"] == "Pending" and "deletionTimestamp" not in pod["metadata"]
         if is_new and pod["spec"]["containers"][-1]["image"].endswith(f":{BAD_FLAG}"):
             with contextlib.suppress(ApiError):  # it may be gone already

@@ -9,7 +9,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from plainserve.api import kinds
+from plainserve.api import kinds, labels
 from plainserve_localcluster.kubelet import OPENING_SECONDS, SimulatedKubelet
 from plainserve_localcluster.processes import wait_until
 from plainserve_localcluster.services import Service, Services, script
@@ -29,17 +29,17 @@ def recording_by_tag(pod):
     return tag if (RECORDINGS / f"{tag}.jsonl").exists() else None
 
 
-def metric(service, name, /, **labels):
+def metric(service, name, /, **wanted):
     """The sum of the samples that have these labels, or None if there are none."""
-    return _sum_samples(service.http("/metrics") or "", name, labels)
+    return _sum_samples(service.http("/metrics") or "", name, wanted)
 
 
-def _sum_samples(exposition, name, labels):
+def _sum_samples(exposition, name, wanted):
     lines = re.findall(rf"^{name}(?:\{{(.*)\}})? (\S+)$", exposition, re.MULTILINE)
     values = [
         float(value)
         for text, value in lines
-        if all(f'{k}="{v}"' in text for k, v in labels.items())
+        if all(f'{k}="{v}"' in text for k, v in wanted.items())
     ]
     return sum(values) if values else None
 
@@ -74,6 +74,16 @@ class Kubelet(SimulatedKubelet):
         super().__init__(cluster, namespace, RECORDINGS, recording_by_tag)
         self.never_stops = set()
         """The UIDs of the pods whose deletion it does not finish."""
+        self.trials = {}
+        """By a ModelServing's name, what happens to its trials' pods instead of passing: the name
+        of a recording, or a function of the pod."""
+
+    def play_trial(self, pod):
+        how = self.trials.get(pod["metadata"]["labels"][labels.TRIAL_OF], super().play_trial)
+        if callable(how):
+            how(pod)
+        else:
+            self.write(pod, self.states(pod, how)[-1])
 
     def _tend(self, pod):
         if pod["metadata"]["uid"] not in self.never_stops:
