@@ -17,6 +17,7 @@ from plainserve.api.meta import Json, Object
 from plainserve.api.names import Slot
 from plainserve_serving.manifests import children
 from plainserve_serving.manifests.children import child_metadata
+from plainserve_serving.planner import label_selectors
 from plainserve_serving.planner.context import PlanInput
 from plainserve_serving.planner.layout import Group, Layout, Replica
 from plainserve_serving.planner.write_offs import WriteOffs
@@ -201,7 +202,11 @@ def _exclude_users_pods(
     A selector has no "or". Where no one label tells the pods apart, their group is left out.
     """
     pods = _labels_by_slot(owner, layout, context) if selectors else {}
-    theirs = {slot for slot, own in pods.items() if any(_matches(s, own) for s in selectors)}
+    theirs = {
+        slot
+        for slot, own in pods.items()
+        if any(label_selectors.matches(s, own) for s in selectors)
+    }
     found = _Exclusion([], set())
 
     def leave_out(key: str, values: set[str | None]) -> None:
@@ -211,7 +216,7 @@ def _exclude_users_pods(
             found.expressions.append({"key": key, "operator": "NotIn", "values": listed})
         found.slots.update(slot for slot, own in pods.items() if own.get(key) in values)
 
-    for key in sorted({key for selector in selectors for key in _keys(selector)}):
+    for key in sorted({key for selector in selectors for key in label_selectors.keys(selector)}):
         ours = {own.get(key) for slot, own in pods.items() if slot not in theirs}
         leave_out(key, {pods[slot].get(key) for slot in theirs - found.slots} - ours)
     rest = theirs - found.slots
@@ -233,18 +238,3 @@ def _labels_by_slot(owner: Object, layout: Layout, context: PlanInput) -> dict[S
             ours = children.pod_labels(owner, slot, replica.revision, replica.role_hash)
             found[slot] = given | ours | {labels.SERVING_NAME: owner.name}
     return found
-
-
-def _keys(selector: Json) -> list[str]:
-    expressions = selector.get("matchExpressions", ())
-    return [*selector.get("matchLabels", ()), *(expression["key"] for expression in expressions)]
-
-
-def _matches(selector: Json, own: _Labels) -> bool:
-    def holds(expression: Json) -> bool:
-        key, operator = expression["key"], expression["operator"]
-        found = own.get(key) in expression["values"] if operator.endswith("In") else key in own
-        return found == (operator in ("In", "Exists"))
-
-    wanted = selector.get("matchLabels", {})
-    return wanted.items() <= own.items() and all(map(holds, selector.get("matchExpressions", ())))

@@ -37,6 +37,10 @@ class PlanInput:
     """The groups that lack an object whose name is held by another."""
     kept: Collection[str] = ()
     """Further revisions to keep, for a rollback."""
+    rejections: Mapping[Slot, Failure] = field(default_factory=dict)
+    """The pods that could not be created at the last try."""
+    routed_revision: str = ""
+    """The only revision that callers are sent to, while the others cannot be reached alike."""
 
     def revision(self, name: str) -> Revision | None:
         return self.spec.revision if name == self.spec.revision.name else self.revisions.get(name)
@@ -133,6 +137,14 @@ class PlanInput:
             cost=sum(replica.deletion_cost for replica in replicas),
         )
 
+    def still_serves(self, group: Group) -> bool:
+        """As it did before the update, which may add a role that it has yet to get."""
+        before = self.revision(self.current_revision)
+        wanted = {role for role, count in self.wanted_roles(group).items() if count}
+        needed = wanted.intersection(before.roles if before else ()) or wanted
+        ready = {role for (role, _), replica in group.replicas.items() if replica.ready}
+        return bool(needed) and needed <= ready
+
     def _has_failure(self, group: Group) -> bool:
         return any(slot in self.failures for slot in Layout({group.ordinal: group}).slots())
 
@@ -150,11 +162,22 @@ class PlanInput:
             for ordinal, replica in sorted(group.of_role(role).items())
         ]
 
+    def is_paused(self, layout: Layout) -> bool:
+        """What a partition protects is scaled to zero, and is to return on the current revision."""
+        spec, before = self.spec, self.revision(self.current_revision)
+        if before is None or before.name == spec.revision.name or not spec.sets_partition:
+            return False
+        present = {entry.role for entry, _ in layout.replicas()}
+        changed = {name for name, t in spec.revision.roles.items() if before.roles.get(name) != t}
+        if spec.by_role:
+            return bool(changed - present)
+        return not present or bool(changed and changed.isdisjoint(present))
+
     def next_current_revision(self, layout: Layout) -> str:
-        """The revision that an update started from: kept while anything runs it."""
+        """The revision that an update started from: kept while anything runs it, or will again."""
         outdated = [group for group in layout.members() if self.is_outdated(group)]
         if not outdated:
-            return self.spec.revision.name
+            return self.current_revision if self.is_paused(layout) else self.spec.revision.name
         old = [
             (role, replica)
             for group in outdated
@@ -196,6 +219,8 @@ class Findings:
 
     preconditions: Preconditions = field(default_factory=Preconditions)
     recreations: int = 0
+    made_room: bool = False
+    """The pods that made way for new ones have just gone."""
     requeue_at: dict[int, datetime] = field(default_factory=dict)
 
     def requeue(self, group: int, at: datetime) -> None:

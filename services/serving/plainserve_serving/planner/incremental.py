@@ -25,7 +25,7 @@ class IncrementalPlanner:
         self._dirty: set[int] | None = None
         """The groups to plan, or None for all."""
         self._updating = True
-        """Some group is outdated or leaving, or still has pods of an old revision to delete."""
+        """Some group is outdated, leaving or taking over, or still has old pods to delete."""
         self._plan_inputs: object = None
         self._failures: Mapping[Slot, Failure] = {}
         self._requeue_at: dict[int, datetime] = {}
@@ -99,4 +99,5 @@ class IncrementalPlanner:
 
 
 def _is_updating(group: Group, context: PlanInput) -> bool:
-    return group.retired or context.is_outdated(group) or context.has_old_pods_to_delete(group)
+    is_changing = group.retired or group.handover is not None
+    return is_changing or context.is_outdated(group) or context.has_old_pods_to_delete(group)

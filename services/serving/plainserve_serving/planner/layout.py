@@ -7,7 +7,8 @@ hands its layout to the next. After a restart the layout is rebuilt from the pod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import TypeAlias
+from enum import Enum, auto
+from typing import NamedTuple, TypeAlias
 
 from plainserve.api import labels
 from plainserve.api.names import Slot
@@ -62,6 +63,33 @@ class Replica:
         return sum(_number(pod, labels.DELETION_COST) for pod in self.pods.values())
 
 
+class Stage(Enum):
+    """How far new pods have got in taking over from the last ones that serve."""
+
+    STARTING = auto()
+    AWAITS_NODE = auto()
+    LACKS_ROOM = auto()
+    """The old pods hold the room. An autoscaler may still speak up."""
+    ANNOUNCED = auto()
+    """The status says that the old pods will make way."""
+    DRAINING = auto()
+    PLACING = auto()
+    """The old pods have gone."""
+    STRANDED = auto()
+    """Their going has not made room."""
+    LOADING = auto()
+
+
+class Handover(NamedTuple):
+    """A stage of the update to one revision."""
+
+    revision: str
+    stage: Stage
+    since: datetime
+    shortage: str = ""
+    """What the new pods lack, as a clause."""
+
+
 @dataclass(slots=True)
 class Group:
     """One copy of the model, with the replicas of each of its roles."""
@@ -79,6 +107,8 @@ class Group:
     """It was scaled away, and keeps its ordinal until its last pod is gone."""
     could_serve: bool = False
     """It has had a whole replica of each role, at some time when a quota was tight."""
+    handover: Handover | None = None
+    """Set while its new pods are to take over from the last ones that serve."""
 
     def of_role(self, role: str) -> dict[int, Replica]:
         return {

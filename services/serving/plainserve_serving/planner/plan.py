@@ -9,7 +9,7 @@ from plainserve.api import labels
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod, has_lost_node
 from plainserve_serving.manifests.children import PodToCreate
-from plainserve_serving.planner import quota, recovery, rollout
+from plainserve_serving.planner import last_group, quota, recovery, rollout
 from plainserve_serving.planner.context import Findings, PlanInput, Preconditions
 from plainserve_serving.planner.layout import Group, Layout, observe
 
@@ -35,6 +35,8 @@ class Plan:
     create: list[PodToCreate]
     delete: list[Deletion]
     recreations: int
+    made_room: bool
+    """The pods that made way for new ones have just gone, so a refused pod is worth a new try."""
     preconditions: Preconditions
     group_requeue_at: Mapping[int, datetime]
     """When these groups need another plan, even if nothing else changes."""
@@ -119,11 +121,15 @@ def _plan_each_group(
     findings: Findings,
 ) -> Plan:
     members = layout.members()
+    turns = rollout.RoleTurns(members, context)
+    for group in reversed(members):
+        rollout.scale_roles(group, context, findings, turns)
+    last_group.hand_over(layout, context, findings)
+    members = layout.members()
     for group in members:
-        rollout.scale_roles(group, context, findings)
         recovery.recover(group, context, findings)
     order_of = quota.share_quota(members, context) if context.exhausted else None
-    made_room = _drop_departed(layout)
+    departed = _drop_departed(layout)
     create = [order for group in members for order in _orders(group, context, findings)]
     if order_of:
         create.sort(key=lambda order: order_of(order.slot))
@@ -140,10 +146,11 @@ def _plan_each_group(
         create=create,
         delete=delete,
         recreations=findings.recreations,
+        made_room=findings.made_room,
         preconditions=findings.preconditions,
         group_requeue_at=findings.requeue_at,
         # No pod event will tell of the room that a departed group has left.
-        requeue_at=context.now if made_room else min(findings.requeue_at.values(), default=None),
+        requeue_at=context.now if departed else min(findings.requeue_at.values(), default=None),
     )
 
 

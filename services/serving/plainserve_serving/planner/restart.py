@@ -9,10 +9,10 @@ from plainserve.api.kinds import ModelServing
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
 from plainserve.api.reasons import POD_REASONS, Reason
-from plainserve.api.status import AVAILABLE, Component, ServingStatus
+from plainserve.api.status import AVAILABLE, Component, ServingStatus, UpdateStep
 from plainserve.failure.status import read_stored
 from plainserve_serving.planner.context import PlanInput
-from plainserve_serving.planner.layout import Group, Layout, Replica
+from plainserve_serving.planner.layout import Group, Handover, Layout, Replica, Stage
 from plainserve_serving.planner.plan import observe_pods
 from plainserve_serving.planner.rollout import add_replica
 from plainserve_serving.spec.revisions import Revision
@@ -44,7 +44,17 @@ def resume(serving: ModelServing, pods: Mapping[Slot, Pod], context: PlanInput) 
         unedited = status.observed_generation == serving.metadata.generation
         were_whole = _were_whole(layout, status, context, failed) if unedited else set()
         _restore_replicas(layout, status, context, were_whole)
+    _restore_handover(layout, status, context)
     return layout
+
+
+def _restore_handover(layout: Layout, status: ServingStatus, context: PlanInput) -> None:
+    """Once the old pods have gone, only the status shows that they made way for the new ones."""
+    update = status.model_status.update if status.model_status else None
+    newest = context.spec.revision.name
+    if update and (update.step, update.to_revision) == (UpdateStep.IN_PLACE, newest):
+        for group in layout.members():
+            group.handover = Handover(newest, Stage.DRAINING, context.now)
 
 
 def _failed_replica(

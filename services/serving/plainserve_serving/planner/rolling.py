@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from plainserve_serving.spec import RolloutPolicy
@@ -29,10 +30,24 @@ class RolloutStep(NamedTuple):
     update: list[int]
     """Rebuilt on the new revision, under the same ordinal."""
 
+    def sparing(self, last: Collection[int]) -> "RolloutStep":
+        """If it would take all of these units, the same step without the first of them."""
+        if not last or not set(last) <= {*self.remove, *self.update}:
+            return self
+        remove, update = (
+            [n for n in some if n != min(last)] for some in (self.remove, self.update)
+        )
+        return RolloutStep(remove, self.add, update)
+
 
 def stale(units: Sequence[RolloutUnit], target: RolloutPolicy) -> list[RolloutUnit]:
     """The outdated units outside the partition. `units` is in ordinal order."""
     return [unit for unit in units[target.partition :] if unit.outdated]
+
+
+def with_surge(target: RolloutPolicy) -> RolloutPolicy:
+    """The limits under which a lone unit stays until the new one beside it is ready."""
+    return replace(target, max_surge=1, max_unavailable=0)
 
 
 def decide(

@@ -1,10 +1,12 @@
 """Scales and updates a layout by the rolling rules: first its groups, then the roles in each."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 
 from plainserve_serving.planner import rolling
 from plainserve_serving.planner.context import Findings, PlanInput
 from plainserve_serving.planner.layout import Group, Layout, Replica, ReplicaKey
+from plainserve_serving.planner.rolling import RolloutStep
 from plainserve_serving.spec import RolloutPolicy, Spec
 
 # Twice what one reconcile creates. What a model costs then grows with the pods that the cluster
@@ -27,14 +29,25 @@ def scale_groups(layout: Layout, context: PlanInput, findings: Findings) -> bool
     """True if anything was done."""
     spec = context.spec
     members = layout.members()
+    if not spec.by_role and context.can_add_old_groups and context.is_paused(layout):
+        for group in members[: spec.groups.partition]:
+            group.revision = context.current_revision
     for group in members:
         _follow_spec_unless_outdated(group, context)
+    units = [context.group_unit(group) for group in members]
+    # A lone group that is down has nothing to lose, and is rebuilt under its own ordinal.
+    surges = spec.groups.surges and (len(units) > 1 or any(unit.serving for unit in units))
     moves = rolling.decide(
-        [context.group_unit(group) for group in members],
+        units,
         [group.ordinal for group in layout.groups.values() if group.retired],
-        spec.groups,
+        rolling.with_surge(spec.groups) if surges else spec.groups,
         updating=context.may_update and not spec.by_role,
     )
+    if context.routed_revision and not spec.by_role:
+        staying = [group for group in members if group.ordinal not in moves.remove]
+        moves = moves.sparing(
+            _routed_groups(members, context) if _any_new_serves(staying, context) else ()
+        )
     if moves.add:
         podless = sum(
             not (g.condemned or any(r.has_pods for r in g.replicas.values())) for g in members
@@ -42,11 +55,9 @@ def scale_groups(layout: Layout, context: PlanInput, findings: Findings) -> bool
         moves = moves._replace(add=_next_few(moves.add, group_weight(spec), podless))
     for group in (layout.groups[ordinal] for ordinal in moves.remove + moves.update):
         if context.is_outdated(group):
-            _note_update(group.replicas.values(), context, findings)
+            note_update(group.replicas.values(), context, findings)
     for ordinal in moves.remove:
-        group = layout.groups[ordinal]
-        update_group(group, context)
-        group.retired = True
+        retire(layout.groups[ordinal], context)
     for ordinal in moves.update:
         update_group(layout.groups[ordinal], context)
     for ordinal in moves.add:
@@ -56,7 +67,32 @@ def scale_groups(layout: Layout, context: PlanInput, findings: Findings) -> bool
     return any(moves)
 
 
-def _note_update(taken: Iterable[Replica], context: PlanInput, findings: Findings) -> None:
+def _routed_groups(groups: Iterable[Group], context: PlanInput) -> list[int]:
+    """The outdated groups that serve, and that callers are still sent to."""
+    return [
+        group.ordinal
+        for group in groups
+        if any(_is_routed(role, replica, context) for (role, _), replica in group.replicas.items())
+        and context.still_serves(group)
+    ]
+
+
+def awaits_callers(groups: Sequence[Group], context: PlanInput) -> bool:
+    """The last old group stays only until callers have been sent to the new ones."""
+    is_last = bool(context.routed_revision) and len(_routed_groups(groups, context)) == 1
+    return is_last and _any_new_serves(groups, context)
+
+
+def _is_routed(role: str, replica: Replica, context: PlanInput) -> bool:
+    is_old = not context.spec.is_current(role, replica.role_hash)
+    return is_old and replica.ready and replica.revision == context.routed_revision
+
+
+def _any_new_serves(groups: Iterable[Group], context: PlanInput) -> bool:
+    return any(unit.serving and not unit.outdated for unit in map(context.group_unit, groups))
+
+
+def note_update(taken: Iterable[Replica], context: PlanInput, findings: Findings) -> None:
     pods = [pod for replica in taken for pod in replica.pods.values()]
     if pods and context.may_update:
         findings.preconditions.within_budget.append(pods)
@@ -80,12 +116,80 @@ def update_group(group: Group, context: PlanInput) -> None:
     group.revision, group.draining = context.spec.revision.name, bool(group.condemned)
 
 
-def scale_roles(group: Group, context: PlanInput, findings: Findings) -> None:
+def retire(group: Group, context: PlanInput) -> None:
+    update_group(group, context)
+    group.retired = True
+
+
+class RoleTurns:
+    """Keeps some group serving through a RoleRollingUpdate, which works on all groups at once.
+
+    A group is down while a role's only replica is replaced. So such groups take turns, and the last
+    one that serves gets a second replica of the role for that time.
+    """
+
+    def __init__(self, groups: Sequence[Group], context: PlanInput) -> None:
+        self._context = context
+        self._serving: set[int] = set()
+        self._updating: set[int] = set()
+        """The groups that are down, and that the update has not finished with."""
+        self._routed: Counter[str] = Counter()
+        """By role, the old replicas that callers are sent to, where a new one serves too."""
+        if not (context.spec.by_role and any(map(context.is_outdated, groups))):
+            return
+        self._serving = {group.ordinal for group in groups if context.still_serves(group)}
+        down = (group for group in groups if group.ordinal not in self._serving)
+        self._updating = {group.ordinal for group in down if self._is_unfinished(group)}
+        replicas = [(role, r) for group in groups for (role, _), r in group.replicas.items()]
+        new = {
+            role for role, r in replicas if r.ready and context.spec.is_current(role, r.role_hash)
+        }
+        self._routed.update(
+            role for role, r in replicas if role in new and _is_routed(role, r, context)
+        )
+
+    def decide(self, group: Group, role: str, leaving: Collection[int]) -> RolloutStep:
+        context, own = self._context, {group.ordinal}
+        target, units = context.spec.roles[role], context.replica_units(group, role)
+        serves, updating = own <= self._serving, context.may_update
+        if target.surges:
+            is_last = self._serving <= own
+            if is_last and (serves or len(units) > 1):
+                target = rolling.with_surge(target)
+            if serves and len(units) == 1 and not self._updating <= own:
+                updating = False
+        moves = rolling.decide(units, leaving, target, updating=updating)
+        moves = self._keep_routed(group, role, moves)
+        if target.surges and moves.update:
+            self._serving -= own
+            self._updating |= own
+        return moves
+
+    def _keep_routed(self, group: Group, role: str, moves: RolloutStep) -> RolloutStep:
+        if not (self._routed[role] and self._context.spec.roles[role].count):
+            return moves
+        routed = [n for n, r in group.of_role(role).items() if _is_routed(role, r, self._context)]
+        moves = moves.sparing(routed) if len(routed) == self._routed[role] else moves
+        self._routed[role] -= len({*moves.remove, *moves.update}.intersection(routed))
+        return moves
+
+    def _is_unfinished(self, group: Group) -> bool:
+        context = self._context
+        newest = context.spec.revision.name
+        return any(r.revision == newest and not r.ready for r in group.replicas.values()) or any(
+            rolling.stale(context.replica_units(group, role), target)
+            for role, target in context.spec.roles.items()
+        )
+
+
+def scale_roles(
+    group: Group, context: PlanInput, findings: Findings, turns: RoleTurns | None = None
+) -> None:
+    """`turns` is needed only under RoleRollingUpdate."""
     spec, wanted = context.spec, context.wanted_roles(group)
-    updating = spec.by_role and context.may_update
     if context.may_update:
         for key in [key for key in group.replicas if key[0] not in wanted]:
-            _note_update([group.replicas[key]], context, findings)
+            note_update([group.replicas[key]], context, findings)
             group.remove(key)
     for role, count in wanted.items():
         target = spec.roles[role] if spec.by_role else RolloutPolicy(count)
@@ -93,19 +197,21 @@ def scale_roles(group: Group, context: PlanInput, findings: Findings) -> None:
         leaving = {
             s.replica for s in group.condemned if s.role == role and s.replica not in present
         }
-        moves = rolling.decide(
-            context.replica_units(group, role),
-            () if group.draining else leaving,
-            target,
-            updating=updating,
-        )
+        leaving = set() if group.draining else leaving
+        if spec.by_role and turns:
+            moves = turns.decide(group, role, leaving)
+        else:
+            units = context.replica_units(group, role)
+            moves = rolling.decide(units, leaving, target, updating=False)
         if moves.add and (template := context.role_in(group.revision, role)):
             podless = sum(not replica.has_pods for replica in present.values())
             moves = moves._replace(add=_next_few(moves.add, template.size, podless))
         for ordinal in moves.remove:
+            if target.surges and not spec.is_current(role, present[ordinal].role_hash):
+                note_update([present[ordinal]], context, findings)
             group.remove((role, ordinal))
         for ordinal in moves.update:
-            _note_update([present[ordinal]], context, findings)
+            note_update([present[ordinal]], context, findings)
             update_replica(group, (role, ordinal), context)
         for ordinal in moves.add:
             protected = ordinal < target.partition and context.role_in(
@@ -119,7 +225,7 @@ def scale_roles(group: Group, context: PlanInput, findings: Findings) -> None:
             )
     # Its last outdated replica may just have been scaled away.
     if _follow_spec_unless_outdated(group, context):
-        scale_roles(group, context, findings)
+        scale_roles(group, context, findings, turns)
 
 
 def update_replica(group: Group, key: ReplicaKey, context: PlanInput) -> None:

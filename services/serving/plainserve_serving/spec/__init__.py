@@ -40,6 +40,11 @@ class RolloutPolicy:
     keeps_last: bool = False
     """The user has set no limit, so the last unit that serves gets a new one beside it."""
 
+    @property
+    def surges(self) -> bool:
+        """Of several units, an update that takes one at a time never takes the last that serves."""
+        return self.keeps_last and self.count == 1 and not self.partition
+
 
 @dataclass(frozen=True, slots=True)
 class Spec:
@@ -74,6 +79,13 @@ class Spec:
         turned_off = self.settings.get("disruptionBudget", {}).get("maxUnavailable") == "100%"
         return not turned_off and role in self.roles and self.roles[role].count > 1
 
+    @property
+    def sets_partition(self) -> bool:
+        """Also where it is a percentage of no replicas."""
+        pace = self.settings.get("rolloutStrategy", {}).get("rollingUpdateConfiguration", {})
+        limits = self.settings["template"]["roles"] if self.by_role else [pace]
+        return not all(rollout.is_zero(limit.get("partition")) for limit in limits)
+
     def is_current(self, role: str, role_hash: str) -> bool:
         template = self.revision.roles.get(role)
         return template is not None and template.hash == role_hash
@@ -96,18 +108,23 @@ def read_spec(
     disrupted = spec.get("disruptionBudget", {}).get("maxUnavailable", 1)
     patience = timedelta(seconds=strategy.get("rollbackAfterSeconds", _ROLLBACK_AFTER_SECONDS))
     by_role = strategy.get("type") == rollout.BY_ROLE
-    limits = template["roles"] if by_role else [strategy.get("rollingUpdateConfiguration", {})]
-    # Kthena's users expect a ModelServing with their own limit to do just what that says.
+    pace = strategy.get("rollingUpdateConfiguration", {})
+    limits = template["roles"] if by_role else [pace]
+    # Kthena's users expect a ModelServing with their own limit to do just what that says. A
+    # ModelBooster has no limit for a role, so one that its ModelServing has is only a default.
     guarded = of_booster or not any("maxUnavailable" in limit for limit in limits)
+    may_surge = "maxSurge" not in pace or not rollout.is_zero(pace["maxSurge"])
     return Spec(
         revision=revision_of(with_restarted_at(template["roles"], spec.get("restartedAt", ""))),
         groups=_rollout_policy(
             spec["replicas"],
-            strategy.get("rollingUpdateConfiguration", {}),
+            pace,
             rollout.surge_of(strategy, spec["replicas"]),
+            keeps_last=not by_role and may_surge and "maxUnavailable" not in pace,
         ),
         roles={
-            role["name"]: _rollout_policy(role["replicas"], role, 0) for role in template["roles"]
+            role["name"]: _rollout_policy(role["replicas"], role, 0, keeps_last=by_role and guarded)
+            for role in template["roles"]
         },
         by_role=by_role,
         recovery=RecoveryPolicy(spec["recoveryPolicy"]),
@@ -132,7 +149,7 @@ def _settings(role: Json) -> Json:
     return {field: value for field, value in role.items() if not field.endswith("Template")}
 
 
-def _rollout_policy(count: int, limits: Json, surge: int) -> RolloutPolicy:
+def _rollout_policy(count: int, limits: Json, surge: int, *, keeps_last: bool) -> RolloutPolicy:
     unavailable = rollout.resolve(limits.get("maxUnavailable", 1), count, round_up=False)
     return RolloutPolicy(
         count,
@@ -140,5 +157,5 @@ def _rollout_policy(count: int, limits: Json, surge: int) -> RolloutPolicy:
         max_unavailable=unavailable if surge else max(unavailable, 1),
         max_surge=surge,
         partition=rollout.resolve(limits.get("partition"), count, round_up=True),
-        keeps_last=not limits.keys() & {"maxUnavailable", "maxSurge"},
+        keeps_last=keeps_last,
     )

@@ -1,0 +1,20 @@
+"""Kubernetes' label selectors."""
+
+from collections.abc import Mapping
+
+from plainserve.api.meta import Json
+
+
+def keys(selector: Json) -> list[str]:
+    expressions = selector.get("matchExpressions", ())
+    return [*selector.get("matchLabels", ()), *(expression["key"] for expression in expressions)]
+
+
+def matches(selector: Json, own: Mapping[str, str]) -> bool:
+    def holds(expression: Json) -> bool:
+        key, operator = expression["key"], expression["operator"]
+        found = own.get(key) in expression["values"] if operator.endswith("In") else key in own
+        return found == (operator in ("In", "Exists"))
+
+    wanted = selector.get("matchLabels", {})
+    return wanted.items() <= own.items() and all(map(holds, selector.get("matchExpressions", ())))
