@@ -1,4 +1,4 @@
-"""How `why`, `wait` and `restart` end. Scripts depend on the exit codes, so they never change."""
+"""How the commands on a cluster end. Scripts depend on the exit codes, so they never change."""
 
 import contextlib
 from collections.abc import Iterator

@@ -7,8 +7,10 @@ import typer
 
 from plainserve_cli.commands.demo import demo
 from plainserve_cli.commands.fit import fit
+from plainserve_cli.commands.history import history
 from plainserve_cli.commands.render import render
 from plainserve_cli.commands.restart import restart
+from plainserve_cli.commands.undo import undo
 from plainserve_cli.commands.wait import wait
 from plainserve_cli.commands.why import why
 
@@ -40,6 +42,8 @@ def _options(
 
 app.command()(why)
 app.command()(wait)
+app.command()(history)
+app.command()(undo)
 app.command()(restart)
 app.command()(render)
 app.command()(fit)

@@ -2,12 +2,20 @@
 
 import io
 import sys
+from enum import StrEnum
 from typing import NoReturn
 
 import typer
 from rich.console import Console
 
 from plainserve.text import one_line, printable
+
+
+class Format(StrEnum):
+    """The values of `--output`."""
+
+    TEXT = "text"
+    JSON = "json"
 
 
 def safe(text: str) -> str:

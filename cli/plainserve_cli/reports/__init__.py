@@ -1,4 +1,4 @@
-"""Loads workloads and shows what is wrong with them, for `why`, `wait` and `restart`.
+"""Loads workloads and shows what is wrong with them, for the commands on a cluster.
 
 These records are the report, and also the JSON output of `why`. A report is made in this order:
 
@@ -9,6 +9,8 @@ failures.py  selects the one failure to show
 evidence.py  reads logs and Events, for that failure and for pods that are starting
 summary.py   decides the state, and fills in the records
 display.py   prints them
+
+revisions.py reads a model's past, for `history` and `undo`.
 """
 
 from datetime import datetime
@@ -16,7 +18,7 @@ from enum import StrEnum
 
 import msgspec
 
-from plainserve.api.status import Progress, RecentFailure
+from plainserve.api.status import Progress, RecentFailure, Update
 from plainserve_cli.exits import Exit
 
 
@@ -96,6 +98,8 @@ class ModelReport(msgspec.Struct, frozen=True, rename="camel"):
     """It counts as available, but no probe has asked its engine."""
     draining_pods: int = 0
     controllers_down: tuple[str, ...] = ()
+    update: Update | None = None
+    """With a step, one that is under way. Without, one that was given up, as its detail says."""
 
 
 class Report(msgspec.Struct, frozen=True):

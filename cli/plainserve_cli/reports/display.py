@@ -10,7 +10,8 @@ from rich.text import Text
 
 from plainserve.adapters import ADAPTERS
 from plainserve.api.meta import utc_now
-from plainserve.api.status import Progress, RecentFailure
+from plainserve.api.status import Progress, RecentFailure, Update
+from plainserve.changes import Changes
 from plainserve_cli import terminal
 from plainserve_cli.exits import Exit
 from plainserve_cli.reports import FailureReport, ModelReport, Report, Source, State
@@ -26,7 +27,7 @@ _BAR_WIDTH = 24
 _SECONDS_IN = {"d": 86400, "h": 3600, "m": 60}
 
 
-def print_json(report: Report, *, indent: int = 2) -> None:
+def print_json(report: object, *, indent: int = 2) -> None:
     print(msgspec.json.format(msgspec.json.encode(report), indent=indent).decode(), flush=True)
 
 
@@ -51,7 +52,7 @@ def print_tree(console: Console, model: ModelReport) -> None:
     for depth, node in enumerate(nodes):
         _print_hanging(console, Text(_STEP * depth + branch, "dim"), node)
     indent = _STEP * max(len(nodes), 1)
-    for label, text in _facts(model):
+    for label, text in _facts(console, model):
         _print_hanging(console, Text(indent + label.ljust(_LABEL_WIDTH), "dim"), text)
     if failure and failure.command:
         # Left for the terminal to wrap, so that it can be copied as one line.
@@ -81,9 +82,17 @@ def print_table(
             Text(failure.cause or failure.reason if failure else _activity(model)),
             _age(since, now) if since else "",
         )
+    print_rows(console, table)
+
+
+def print_rows(console: Console, table: Table) -> None:
     if not console.is_terminal:
         console.width = _PIPE_WIDTH
     console.print(table)
+
+
+def with_arrows(console: Console, changes: str) -> Text:
+    return Text(changes.replace("→", "->") if console.options.ascii_only else changes)
 
 
 def progress_bars(console: Console, models: list[ModelReport]) -> Text:
@@ -133,6 +142,12 @@ def _stage(progress: Progress) -> str:
     return f"{progress.stage}{percent}{age}, in {progress.location}{detail}"
 
 
+def _step(update: Update) -> str:
+    between = f"revision {update.from_revision} to {update.to_revision}"
+    opening = f"{update.step}, from {between}." if update.step else f"From {between}."
+    return f"{opening} {update.detail}".strip()
+
+
 def _earlier(failure: RecentFailure) -> Text:
     ended = f"Ended {_age(failure.ended_at, utc_now())} ago" if failure.ended_at else "Ended"
     times = f", {failure.count} times" if failure.count > 1 else ""
@@ -159,7 +174,7 @@ def _whereabouts(failure: FailureReport) -> str:
     return (f" on {failure.node}" if failure.node else "") + restarts
 
 
-def _facts(model: ModelReport) -> Iterator[tuple[str, Text]]:
+def _facts(console: Console, model: ModelReport) -> Iterator[tuple[str, Text]]:
     failure = model.failure
     if failure:
         summary = f": {failure.summary}" if failure.reason and failure.summary else failure.summary
@@ -173,6 +188,10 @@ def _facts(model: ModelReport) -> Iterator[tuple[str, Text]]:
             "Also": Text(f"Failures on {_count(others, 'other pod')}." if others else ""),
         }
         yield from ((label, text) for label, text in facts.items() if text)
+    if model.update:
+        yield "Update", Text(_step(model.update))
+        for number, line in enumerate(Changes.of(model.update).lines()):
+            yield "" if number else "Changed", with_arrows(console, line)
     if model.progress:
         yield "Stage", Text(_stage(model.progress))
     if model.detail:

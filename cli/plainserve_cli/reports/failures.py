@@ -67,6 +67,8 @@ def _of_pods_or_status(
     failures, requests = {}, {}
     for slot, pod in pods.items():
         history = classify(None, pod, now, Thresholds())
+        if history.failure and workload.is_expected(history.failure):
+            continue
         if history.failure and history.classification:
             failures[slot] = history.failure
             requests[slot] = EvidenceRequest(pod, history.classification)

@@ -244,6 +244,16 @@ async def find_own_model(client: Client, query: Query) -> OwnWorkload:
     return workloads[0]
 
 
+def check_editable(workload: OwnWorkload, command: str) -> None:
+    """Raises unless an edit of its spec would last."""
+    owner = workload.obj.controller
+    if owner and owner.kind == kinds.MODEL_BOOSTER.name:
+        problem = f"its ModelBooster would revert that; {command} modelbooster/{owner.name} instead"
+        raise CommandError(problem, Exit.FAILING)
+    if workload.obj.terminating:
+        raise CommandError(f"{workload.obj.name} is being deleted", Exit.FAILING)
+
+
 def serving_spec(workload: OwnWorkload) -> Spec | None:
     """The spec of its ModelServing as serving reads it. None if there is no valid one."""
     if workload.serving is None:

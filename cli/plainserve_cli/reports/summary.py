@@ -9,7 +9,8 @@ from plainserve.adapters.workload import InferredReason, Workload, is_probed
 from plainserve.api import kinds
 from plainserve.api.pod import Pod
 from plainserve.api.reasons import Reason, is_wait
-from plainserve.api.status import ModelState, Progress, States, Transition
+from plainserve.api.status import ModelState, Progress, States, Transition, Update
+from plainserve.changes.events import failed_trial
 from plainserve.engines import estimator_for
 from plainserve.validation.structure import child_of
 from plainserve_cli.exits import Exit
@@ -55,7 +56,25 @@ def report_on(
         unverified=not _is_verified(workload),
         draining_pods=len(_draining_pods(workload)),
         controllers_down=tuple(sorted(workload.controllers_down)),
+        update=_update(workload, selected),
     )
+
+
+def _update(workload: Workload, selected: SelectedFailure | None) -> Update | None:
+    status, update = workload.status, workload.status.update
+    if update is None or workload.is_status_outdated():
+        return None
+    # The failure of a pod that runs now may be shown in place of the update's own.
+    is_shown = selected and selected.failure.reason in (Reason.TRIAL_FAILED, Reason.ROLLED_BACK)
+    detail, failure = update.detail, ""
+    if rollback := status.rollback:
+        detail = f"It was rolled back to revision {rollback.restored_revision}."
+        failure = rollback.failure.message
+    elif failure := failed_trial(status):
+        detail = "Its trial stopped the edit before it replaced any pod."
+    detail = detail if is_shown else f"{detail} {failure}"
+    changes = tuple(map(_safe_record, update.changes))
+    return _safe_record(msgspec.structs.replace(update, detail=detail, changes=changes))
 
 
 def state_of(workload: Workload, selected: SelectedFailure | None) -> State:
@@ -132,6 +151,8 @@ def _detail(workload: Workload, state: State, selected: SelectedFailure | None) 
         return "ModelMesh's pods hold many models, so none of them is blamed."
     if state is State.UPDATE_FAILED:
         return "The previous revision still serves."
+    if state is State.FAILED and (workload.status.rollback or failed_trial(workload.status)):
+        return "The model is down: the previous revision does not serve at the moment either."
     if selected or state is State.SERVING:
         return ""
     if not workload.has_status():

@@ -10,8 +10,8 @@ from plainserve.api.kinds import ModelBooster, ModelServing
 from plainserve.api.meta import EPOCH, Json
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
-from plainserve.api.reasons import POD_REASONS, is_wait
-from plainserve.api.status import AVAILABLE, UPDATE_IN_PROGRESS, Status
+from plainserve.api.reasons import POD_REASONS, Reason, is_wait
+from plainserve.api.status import AVAILABLE, UPDATE_IN_PROGRESS, Status, UpdateStep
 from plainserve.failure import Failure
 from plainserve.failure.status import read_stored
 
@@ -100,7 +100,30 @@ class OwnWorkload(Workload):
     def reports_failure(self, stored: Failure | None) -> bool:
         return stored is not None and not is_wait(stored)
 
+    def has_invalid_spec(self) -> bool:
+        is_refused = self.condition is not None and self.condition.reason == Reason.INVALID_SPEC
+        return is_refused and not self.is_status_outdated()
+
+    def is_expected(self, failure: Failure) -> bool:
+        """Serving reports any lack of room that the update will not deal with by itself."""
+        update, stored = self.status.update, self.stored_failure()
+        return (
+            failure.reason == Reason.SCHEDULING_FAILED
+            and update is not None
+            and update.step in (UpdateStep.SURGE, UpdateStep.IN_PLACE)
+            and not (stored and stored.reason == failure.reason)
+            and not self.controllers_down
+        )
+
     # Its revisions
+
+    def serving_revisions(self) -> set[str]:
+        """Those of its ready pods. Where the pods cannot be read, the status tells of one."""
+        if self.pods is None:
+            serving = self.serving if self.is_available() else None
+            return {serving.status.current_revision} if serving else set()
+        ready = (pod for pod in self.pods if pod.ready and not pod.terminating)
+        return {pod.metadata.labels.get(labels.REVISION, "") for pod in ready}
 
     def is_updating(self) -> bool:
         return self.serving is not None and self.serving.status.holds(UPDATE_IN_PROGRESS)

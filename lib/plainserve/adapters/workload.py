@@ -247,6 +247,10 @@ class Workload:
         """Whether the stored failure says that the spec, or a new pod, was rejected."""
         return self.transition == Transition.INVALID_SPEC
 
+    def is_expected(self, failure: Failure) -> bool:
+        """Whether what a pod shows is a step of an update, and so no failure."""
+        return False
+
     def reports_failure(self, stored: Failure | None) -> bool:
         """Whether the status alone makes it fail, when no pod does."""
         # Another operator may report a failure with no details, or details of a mere wait.

@@ -74,6 +74,19 @@ def role_differences(before: Sequence[Json], after: Sequence[Json]) -> list[Diff
     return found or [*differences({"roles": list(old)}, {"roles": list(new)})]
 
 
+def serving_differences(before: Json, after: Json) -> list[Difference]:
+    """Between two whole specs of a ModelServing."""
+    roles = (spec["template"]["roles"] for spec in (before, after))
+    return [*role_differences(*roles), *differences(_serving(before), _serving(after))]
+
+
+def _serving(spec: Json) -> Json:
+    return _without(spec, "replicas") | {
+        RESTART: restart_in(spec.get(RESTART)) or None,
+        "template": _without(spec["template"], "roles"),
+    }
+
+
 def _restart_of(roles: Sequence[Json]) -> str | None:
     notes = (role["entryTemplate"].get("metadata", {}).get("annotations") or {} for role in roles)
     return next(notes, {}).get(labels.RESTARTED_AT)

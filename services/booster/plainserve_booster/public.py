@@ -6,11 +6,14 @@ from plainserve_booster.conversion.model import BACKEND, Images, Model
 from plainserve_booster.conversion.storage import revision_of
 from plainserve_booster.conversion.validation import read_model
 from plainserve_booster.revisions.desired import Existing, desired_of
-from plainserve_booster.revisions.history import by_serving_revision, changes_between
+from plainserve_booster.revisions.history import FormerSpec, by_serving_revision, changes_between
+from plainserve_booster.revisions.stored_templates import MALFORMED
 
 __all__ = [
     "BACKEND",
+    "MALFORMED",
     "Existing",
+    "FormerSpec",
     "Images",
     "Model",
     "by_serving_revision",

@@ -5,14 +5,19 @@ from collections.abc import Iterator
 from plainserve.adapters.modelserving import OwnWorkload
 from plainserve.api import kinds
 from plainserve.api.meta import Json, utc_now
-from plainserve.api.reasons import Reason
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError, KubeError
 from plainserve_cli import terminal
 from plainserve_cli.downtime import downtime_warning
 from plainserve_cli.exits import CommandError, Exit
 from plainserve_cli.reports import display
-from plainserve_cli.reports.loader import connect, find_own_model, has_partition, serving_spec
+from plainserve_cli.reports.loader import (
+    check_editable,
+    connect,
+    find_own_model,
+    has_partition,
+    serving_spec,
+)
 from plainserve_cli.reports.query import Query
 from plainserve_cli.reports.summary import command_line
 
@@ -29,14 +34,9 @@ async def run(query: Query) -> None:
 
 
 def _check(workload: OwnWorkload) -> None:
-    owner, condition = workload.obj.controller, workload.condition
-    if owner and owner.kind == kinds.MODEL_BOOSTER.name:
-        problem = f"its ModelBooster would undo that; restart modelbooster/{owner.name} instead"
-        raise CommandError(problem, Exit.FAILING)
-    if workload.obj.terminating:
-        raise CommandError(f"{workload.obj.name} is being deleted", Exit.FAILING)
-    if condition and condition.reason == Reason.INVALID_SPEC and not workload.is_status_outdated():
-        problem = f"no pod is replaced while the spec is invalid: {condition.message}"
+    check_editable(workload, "restart")
+    if workload.condition and workload.has_invalid_spec():
+        problem = f"no pod is replaced while the spec is invalid: {workload.condition.message}"
         raise CommandError(problem, Exit.FAILING)
 
 

@@ -12,7 +12,9 @@ from plainserve.adapters.workload import Workload
 from plainserve.api import labels
 from plainserve.api.pod import Pod
 from plainserve.api.reasons import DISRUPTIONS, MODEL_ABNORMAL, Reason
-from plainserve.api.status import AVAILABLE
+from plainserve.api.status import AVAILABLE, Status, UpdateStep
+from plainserve.changes import Changes
+from plainserve.changes.events import failed_trial
 from plainserve.failure import Failure, retries
 from plainserve.failure.causes import Source, first_match, rules_for
 from plainserve.kube.client import Client
@@ -131,11 +133,10 @@ def _judge(
         return None if passing else _Verdict(Exit.FAILING, "its children cannot be written")
     if workload.child and not _is_current(workload.child):
         return None
-    if rollback := workload.status.rollback:
-        cause = rollback.failure.cause or rollback.failure.reason
-        why = f"the update was rolled back to revision {rollback.restored_revision} ({cause})"
-        return _Verdict(Exit.FAILING, why)
-    if state.exit_code is Exit.OK and workload.is_ready():
+    if why := _why_given_up(workload.status):
+        changes = Changes.of(workload.status.update).line()
+        return _Verdict(Exit.FAILING, f"{why}. Changed: {changes}" if changes else why)
+    if state.exit_code is Exit.OK and workload.is_ready() and not _is_in_mid_step(workload.status):
         # An autoscaler may have scaled the child since the ModelBooster's status was written.
         in_full = workload.serving is None or workload.serving.status.holds(AVAILABLE)
         if not in_full or workload.controllers_down:
@@ -146,6 +147,22 @@ def _judge(
         return _Verdict(Exit.OK)
     why = _why_it_cannot_recover(workload, selected) if selected else ""
     return _Verdict(Exit.FAILING, why) if why else None
+
+
+def _why_given_up(status: Status) -> str:
+    if rollback := status.rollback:
+        cause = rollback.failure.cause or rollback.failure.reason
+        return f"the update was rolled back to revision {rollback.restored_revision} ({cause})"
+    if not failed_trial(status):
+        return ""
+    failure = status.failure
+    cause = failure.cause if failure and failure.reason == Reason.TRIAL_FAILED else ""
+    return "the edit failed its trial" + (f" ({cause})" if cause else "")
+
+
+def _is_in_mid_step(status: Status) -> bool:
+    """A rolling update is left out, since a partition may hold it for good."""
+    return status.update is not None and status.update.step != UpdateStep.ROLLING
 
 
 def _is_new_and_placed(workload: OwnWorkload, pod: Pod) -> bool:

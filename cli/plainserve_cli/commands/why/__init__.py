@@ -1,19 +1,12 @@
 """`plainserve why`: says why a model is not serving. These are its arguments."""
 
-from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from plainserve_cli import terminal
 from plainserve_cli.exits import CommandError, Exit, exit_on_error
-
-
-class Format(StrEnum):
-    """The values of `--output`."""
-
-    TEXT = "text"
-    JSON = "json"
+from plainserve_cli.terminal import Format
 
 
 def why(

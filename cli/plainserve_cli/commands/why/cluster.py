@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from rich.live import Live
 
+from plainserve.adapters.membership import is_trial
 from plainserve.adapters.modelserving import stale_status_note
 from plainserve.adapters.workload import Workload
 from plainserve.api.meta import utc_now
@@ -157,9 +158,9 @@ def _outermost(workloads: list[Workload]) -> list[Workload]:
 
 
 def _lingers(pod: Pod) -> bool:
-    """The pod did its work, or its controller has replaced it."""
+    """The pod did its work, or its controller has replaced it, or it only tries an edit."""
     gone = pod.ended or pod.terminating
-    return pod.status.phase == "Succeeded" or (gone and pod.controller is not None)
+    return pod.status.phase == "Succeeded" or (gone and pod.controller is not None) or is_trial(pod)
 
 
 def _fails(workload: Workload) -> bool:
