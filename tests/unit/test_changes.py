@@ -1,6 +1,7 @@
 """What an edit has changed, in the user's terms, and the Events that tell of it."""
 
 import json
+from itertools import pairwise
 
 import pytest
 
@@ -35,6 +36,10 @@ def with_env(**values):
     return booster("m", env=[{"name": name, "value": value} for name, value in values.items()])
 
 
+def renamed(backend_name):
+    return {"spec": {"backend": booster("m")["spec"]["backend"] | {"name": backend_name}}}
+
+
 def engine(**container):
     pod = {"containers": [{"name": "engine", "image": "i"} | container]}
     return [role() | {"entryTemplate": {"spec": pod}}]
@@ -55,7 +60,7 @@ def engine(**container):
             ["config.a: 1 → (unset)", "config.b.c: (unset) → [1,2]", 'config.d: (unset) → ""'],
         ),
         (booster("m"), booster("m", worker(type="Server", replicas=3, pods=1), replicas=2), []),
-        (booster("m"), booster("m", name="c"), ["backend.name: b → c"]),
+        (booster("m"), renamed("c"), ["backend.name: b → c"]),
         (booster("m"), booster("m", restartedAt="2026"), ["a restart at 2026"]),
         (booster("m"), booster("m", restartedAt="never"), []),
         (booster("m", restartedAt="2026"), booster("m"), ["restartedAt: 2026 → (unset)"]),
@@ -177,7 +182,7 @@ def status(step=None, detail="", to="new", **model):
 
 
 def events(*statuses):
-    pairs = zip(statuses, statuses[1:], strict=False)
+    pairs = pairwise(statuses)
     return [tuple(event) for pair in pairs for event in update_events(*pair)]
 
 

@@ -14,7 +14,7 @@ from plainserve.engines.config import as_text
 from plainserve.validation.violation import Path
 
 _COMMAND_LINES = ("command", "args")
-_FLAG = re.compile(r"(--[A-Za-z][\w.-]*|-[A-Za-z]{1,4})(?:=(.*))?", re.DOTALL)
+_FLAG = re.compile(r"(--[a-z][a-z0-9_-]*(?:\.[\w.-]+)?|-[A-Za-z]{1,4})(?:=(.*))?", re.DOTALL)
 _SWITCH = "(set)"
 _WHOLE = "(present)"
 # An item with more fields than this, such as a container, comes or goes as one change.
@@ -42,11 +42,20 @@ def differences(before: Any, after: Any, path: Path = ()) -> Iterator[Difference
     if all(isinstance(value, dict) for value in present):
         old, new = before or {}, after or {}
         for name in old | new:
-            yield from differences(old.get(name), new.get(name), (*path, name))
+            found = differences(old.get(name), new.get(name), (*path, name))
+            if name in _COMMAND_LINES:
+                commands = _command_line(old), _command_line(new)
+                found = (difference._replace(commands=commands) for difference in found)
+            yield from found
     elif all(isinstance(value, list) for value in present):
         yield from _of_lists(before or [], after or [], path)
     elif None in (before, after) or as_text(before) != as_text(after):
         yield Difference(path, before, after)
+
+
+def _command_line(container: Json) -> str:
+    parts = (container.get(field) for field in _COMMAND_LINES)
+    return " ".join(as_text(word) for part in parts if isinstance(part, list) for word in part)
 
 
 def _of_lists(before: list[Any], after: list[Any], path: Path) -> Iterator[Difference]:
@@ -106,15 +115,12 @@ def _split(item: Json | None) -> tuple[Variable | None, Json]:
 
 
 def _of_commands(before: list[str], after: list[str], path: Path) -> Iterator[Difference]:
-    commands = " ".join(before), " ".join(after)
     old, new = _by_flag(before), _by_flag(after)
     if old == new:
-        yield Difference(path, *commands)  # only the flags' order or spelling
+        yield Difference(path, " ".join(before), " ".join(after))  # only their order or spelling
     for flag in old | new:
         if old.get(flag) != new.get(flag):
-            yield Difference(
-                (*path, flag) if flag else path, old.get(flag), new.get(flag), commands
-            )
+            yield Difference((*path, flag) if flag else path, old.get(flag), new.get(flag))
 
 
 def _by_flag(arguments: list[str]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Makes a difference fit for a status, an Event or a terminal: short, one line, with no secret."""
 
+import re
 from itertools import takewhile
 
 from plainserve.api.status import FieldChange
@@ -14,6 +15,7 @@ _MAX_BYTES = 120
 # A long value is redacted as a whole, before the part that has changed is cut out of it.
 _READ_BYTES = 16 * 1024
 _WORDS_OF_CONTEXT = 2
+_SETTING = re.compile(r"[\w.,:/%-]+")
 # Under these, Kubernetes has a Secret's name or a token's audience, and never their content.
 _REFERENCES = frozenset({"valueFrom", "volumes", "volumeMounts", "envFrom", "imagePullSecrets"})
 
@@ -45,8 +47,8 @@ def _is_secret(path: Path, value: object, text: str) -> bool:
     names = [step for step in path if isinstance(step, str)]
     if isinstance(value, Variable):
         # Secrets go in variables of any name, so only what reads like a setting is shown.
-        name = names[-1]
-        return is_secret_name(name) or could_be_secret(text) or _is_hinted(name, text)
+        is_setting = _SETTING.fullmatch(text) and not could_be_secret(text.lstrip("-"))
+        return not is_setting or is_secret_name(names[-1]) or _is_hinted(names[-1], text)
     if not _REFERENCES.isdisjoint(names):
         names = names[-1:]
     elif "containers" in names[:-2]:
