@@ -146,7 +146,8 @@ def causes(*sources: str) -> Table:
 
 def _fixes(rule: Rule) -> str:
     own = [f"`{program}`: {hint}" for program, hint in rule.hint_for.items()]
-    return f"{rule.figure.format(n='*N*')} {_escaped('<br>'.join([rule.hint, *own]))}".lstrip()
+    blank = "*FLAG*" if rule.cause == "UnknownFlag" else "*N*"
+    return f"{rule.figure.format(n=blank)} {_escaped('<br>'.join([rule.hint, *own]))}".lstrip()
 
 
 def retries() -> Table:

@@ -29,7 +29,6 @@ _CAUSE_BY_ERRNO = {
     errno.EPERM: Cause.NOT_WRITABLE,
     errno.EROFS: Cause.NOT_WRITABLE,
 }
-_REFUSALS = (Cause.GATED, Cause.ACCESS_DENIED, Cause.CREDENTIALS, Cause.NOT_FOUND)
 _NO_ROOM = (Cause.DISK_FULL, Cause.NOT_WRITABLE, Cause.CACHE_LOCKED)
 
 
@@ -59,6 +58,8 @@ class Job:
 
     def run(self) -> None:
         try:
+            if self._request.trial == "check":
+                return self._check()
             if self._request.scripts_directory:
                 _copy_scripts(self._request.scripts_directory)
             self._load()
@@ -69,6 +70,15 @@ class Job:
                 self._request.termination_log.write_text(f"commit {commit}")
         except OSError as error:
             raise self._translated(error) from error
+
+    def _check(self) -> None:
+        """Asks the source what a download would, short of the files' bytes."""
+        transfer = self._transfer
+        offered = transfer.list_paths(self._request.commit)
+        paths = selection.select(offered, self._request.wanted)
+        files = list(self._pool.map(transfer.describe, paths))
+        self._check_readable(_Version(transfer.source.commit, files, offered))
+        say(f"{self._request.uri} can be had: {in_units(sum(file.size for file in files))}")
 
     def _translated(self, error: OSError) -> DownloadError:
         cause = _CAUSE_BY_ERRNO.get(error.errno or 0, Cause.OTHER)
@@ -97,7 +107,8 @@ class Job:
         except (DownloadError, OSError) as caught:
             error = caught if isinstance(caught, DownloadError) else self._translated(caught)
             away = isinstance(error, TransientError) or error.cause is Cause.UNTRUSTED
-            if error.cause in _REFUSALS and not away:
+            # A trial may be refused where the pods that serve are not.
+            if error.is_refusal and not self._request.trial:
                 for folder in self._cache.folders:
                     folder.access.revoke(self._caller)
             if spare is None or not (away or error.cause in _NO_ROOM):

@@ -24,6 +24,8 @@ _TICK_SECONDS = 0.25
 _SILENCES_PER_RETRY_TIME = 4
 # The group's bit counts in place of the others' if the pod has that group, as it may have root's.
 _MAY_PASS = stat.S_IXGRP | stat.S_IXOTH
+# As plainserve.engines.trial has it. Importing the engines would only delay a pod's start.
+_REFUSED = 78
 
 
 def main() -> NoReturn:
@@ -201,6 +203,12 @@ def _options() -> argparse.Namespace:
         metavar="UID",
         help="download nothing, and only give the folders to this user",
     )
+    add(
+        "--trial",
+        choices=("fetch", "check"),
+        help=f"for the trial of an edit: exit with {_REFUSED} if the source surely does not give "
+        "the model. With check, nothing is fetched or written",
+    )
     return parser.parse_args()
 
 
@@ -230,6 +238,7 @@ def _request(options: argparse.Namespace) -> Request:
         shared=options.shared,
         termination_log=options.termination_log,
         scripts_directory=options.scripts_dir,
+        trial=options.trial or "",
     )
 
 
@@ -250,7 +259,7 @@ def _supervise(job: Job, request: Request) -> int:
         return 0
     known = error if isinstance(error, DownloadError) else DownloadError(Cause.OTHER, repr(error))
     say(f"{_PROGRAM}: error: [{known.cause}] {request.uri}: {known}")
-    return 1
+    return _REFUSED if request.trial and known.is_final else 1
 
 
 def _hand_over(directory: Path, reuse: Path | None, user: int) -> None:

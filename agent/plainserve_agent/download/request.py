@@ -30,6 +30,8 @@ class Request:
     """Other namespaces may have filled the folder."""
     termination_log: Path | None
     scripts_directory: Path | None
+    trial: str
+    """In the pod that tries an edit, fetch or check."""
 
     @property
     def uri(self) -> str:

@@ -41,12 +41,25 @@ class Cause(StrEnum):
     OTHER = "ModelNotDownloaded"
 
 
+_REFUSALS = (Cause.GATED, Cause.ACCESS_DENIED, Cause.CREDENTIALS, Cause.NOT_FOUND)
+
+
 class DownloadError(Exception):
     """A failure that another try would not cure."""
 
     def __init__(self, cause: Cause, message: str) -> None:
         super().__init__(message)
         self.cause = cause
+
+    @property
+    def is_refusal(self) -> bool:
+        """The source has answered that this caller cannot have the model."""
+        return self.cause in _REFUSALS and not isinstance(self, TransientError)
+
+    @property
+    def is_final(self) -> bool:
+        """It depends on neither the network, the node nor the cache."""
+        return self.is_refusal or self.cause in (Cause.FILES_MISSING, Cause.AMBIGUOUS)
 
 
 class TransientError(DownloadError):

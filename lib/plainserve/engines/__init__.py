@@ -8,8 +8,9 @@ An engine's folder holds:
 - `log.py`, with `PROFILE`, a `log_profile.Profile`. Without it, only the general rules for logs
   apply, and the catalogue's `hint_for` cannot name the engine.
 - `memory.py`, with `ESTIMATOR`, a `estimator.Estimator`. Without it, `fit` answers Unknown.
+- `trial.py`, with `PARSER`, a `trial.Parser`. Without it, a trial leaves the command line out.
 
-The last two are imported on first use, so that a program loads only what it needs. After a
+The last three are imported on first use, so that a program loads only what it needs. After a
 change to the list, run `make generate`. tests/unit/test_engine_registry.py has a small example.
 """
 
@@ -20,6 +21,7 @@ from typing import TYPE_CHECKING
 
 from plainserve.engines.engine import Engine
 from plainserve.engines.log_profile import Profile
+from plainserve.engines.trial import Parser
 
 if TYPE_CHECKING:
     from plainserve.engines.estimator import Estimator
@@ -39,6 +41,10 @@ ENGINES: dict[str, Engine] = {
 
 def log_profiles() -> list[Profile]:
     return [log.PROFILE for package in _PACKAGES if (log := _optional_module(package, "log"))]
+
+
+def parsers() -> list[Parser]:
+    return [trial.PARSER for package in _PACKAGES if (trial := _optional_module(package, "trial"))]
 
 
 def estimator_for(backend_type: str) -> "Estimator | None":

@@ -84,8 +84,9 @@ class Rule(msgspec.Struct, forbid_unknown_fields=True, eq=False, dict=True):
     hint_for: dict[str, str] = {}
     """The fix in one program's own flags and variables."""
     figure: str = ""
-    """A sentence that opens the fix, with `{n}` for the number in the pattern's group `n`. It is
-    kept out of `hint`, because a stored message is matched to its cause by its last words."""
+    """A sentence that opens the fix, with `{n}` for the number or the flag in the pattern's group
+    `n`. It is kept out of `hint`, because a stored message is matched to its cause by its last
+    words."""
 
     @cached_property
     def compiled(self) -> tuple[re.Pattern[str], ...]:
@@ -97,8 +98,8 @@ class Rule(msgspec.Struct, forbid_unknown_fields=True, eq=False, dict=True):
         """The fix for `text`, an error of that program which this rule has matched."""
         hint = self.hint_for.get(program, self.hint) if program else self.hint
         match = self.search(text.lower()) if self.figure else None
-        number = match.groupdict().get("n") if match else None
-        return f"{self.figure.format(n=number)} {hint}" if number else hint
+        found = match.groupdict().get("n") if match else None
+        return f"{self.figure.format(n=found)} {hint}" if found else hint
 
     def search(self, lowered: str) -> re.Match[str] | None:
         """Searches a text that is in lower case already."""

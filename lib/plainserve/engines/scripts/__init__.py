@@ -23,6 +23,17 @@ def command(name: str, *arguments: str) -> list[str]:
     return ["sh", f"{DIRECTORY}/{name}", *arguments]
 
 
+def pasted(name: str) -> list[str]:
+    """Runs the script's text. For a trial's pod, which is never stored and has no such volume."""
+    return ["sh", "-c", _texts()[name], name]
+
+
+@functools.cache
+def python_text(name: str) -> str:
+    """A program for the Python of an engine's image, which a trial's pod carries too."""
+    return next(Path(__file__).parent.parent.glob(f"*/{name}")).read_text()
+
+
 def settings(**values: object) -> list[str]:
     """Each value as --name=value, or as --name if it is True. Empty ones are left out."""
     flags = {f"--{name.replace('_', '-')}": value for name, value in values.items() if value}

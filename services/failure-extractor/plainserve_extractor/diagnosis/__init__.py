@@ -53,7 +53,7 @@ class Diagnosis(msgspec.Struct, frozen=True):
     """A PascalCase label from a closed set, so it is safe as a metric label."""
 
     hint: str = ""
-    """What to change, in at most 250 bytes. Nothing in it but a number comes from the input."""
+    """What to change, in at most 250 bytes. Only a number or a flag in it comes from the input."""
 
     @classmethod
     def of(cls, rule: Rule | None, evidence: str) -> "Diagnosis":
