@@ -64,7 +64,11 @@ class Model:
         if self.kind is kinds.MODEL_SERVING:
             return self
         backend = self.get()["spec"]["backend"].get("name", "default")
-        return Model(self.models, kinds.MODEL_SERVING, f"{self.name}-{backend}")
+        usual = f"{self.name}-{backend}"
+        # One that exists keeps its name when the backend gets another.
+        found = self.models.list(kinds.MODEL_SERVING, f"{labels.MODEL_NAME}={self.name}")
+        name = usual if usual in found else next(iter(found), usual)
+        return Model(self.models, kinds.MODEL_SERVING, name)
 
     def patch(self, patch, subresource=""):
         return self.models.cluster.patch(

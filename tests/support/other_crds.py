@@ -40,6 +40,8 @@ _SCHEMAS = {
     kinds.MODEL_BOOSTER: _only(spec=_OPEN, status=_BOOSTER_STATUS),
     kinds.MODEL_SERVING: _only(spec=_OPEN, status=_SERVING_STATUS),
     kinds.POD_GROUP: _only(spec=_POD_GROUP_SPEC, status=_OPEN),
+    kinds.MODEL_SERVER: _only(spec=_OPEN, status=_OPEN),
+    kinds.MODEL_ROUTE: _only(spec=_OPEN, status=_OPEN),
     INFERENCE_SERVICE: _only(spec=_OPEN, status=_OPEN),
     PREDICTOR: _only(spec=_OPEN, status=_OPEN),
     LEADER_WORKER_SET: _only(spec=_OPEN, status=_OPEN),

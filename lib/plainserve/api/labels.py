@@ -58,6 +58,8 @@ URL = "plainserve.io/url"
 ROUTED_REVISION = "plainserve.io/routed-revision"
 # On a booster's ModelServing that is named after a former backend: its own name.
 KEPT_NAME = "plainserve.io/kept-name"
+# The label of a ModelRoute for a name that the model had before.
+FORMER_NAME = "plainserve.io/former-name"
 # On a booster's ModelServing: the helper image that new pods take instead of their template's.
 HELPER_IMAGE = "plainserve.io/helper-image"
 # On a booster's pod: its local volumes that an eviction may discard. While a budget protects the

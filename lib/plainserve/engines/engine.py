@@ -90,6 +90,8 @@ class Engine(ABC):
     """Kthena's runtime sidecar can read this engine's metrics."""
     name_flags: Sequence[str] = ("served-model-name",)
     """The names of the flag that names the model in requests."""
+    takes_several_names: bool = False
+    """That flag takes a list, so a model that is renamed can still answer to its former name."""
     model_flags: Sequence[str] = ("model",)
     """The names of the flag that has the path to load."""
     picks_model_files: bool = False

@@ -99,6 +99,7 @@ class VLLM(Engine):
     api_key_variable = "VLLM_API_KEY"
     has_runtime_sidecar = True
     needs_gguf_plugin = True
+    takes_several_names = True
     long_names = _LONG_NAMES
 
     def command(self, launch: Launch) -> Json:

@@ -97,7 +97,7 @@ class Caches:
         return {c.uid for c in children if c.controller is None and belongs_to(c, booster)}
 
     def servings_of(self, booster: Object) -> list[kinds.ModelServing]:
-        """Its ModelServings. One that serves comes first, as refused renames leave others."""
+        """Its ModelServings. One that serves comes first, as an earlier release may have two."""
 
         def rank(serving: kinds.ModelServing) -> tuple[bool, bool, datetime]:
             model = serving.status.model_status

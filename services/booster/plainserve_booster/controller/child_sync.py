@@ -1,11 +1,11 @@
 """Writes all the children of one ModelBooster, and remembers which of them were rejected."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 
 from plainserve.api import kinds
-from plainserve.api.kinds import ControllerRevision, ModelBooster, ModelServing
+from plainserve.api.kinds import ControllerRevision, ModelBooster
 from plainserve.api.meta import (
     Json,
     Object,
@@ -14,11 +14,7 @@ from plainserve.api.meta import (
     controller_reference,
     utc_now,
 )
-from plainserve.api.reasons import Reason
-from plainserve.api.status import AVAILABLE
 from plainserve.failure.causes import Source, rule_for
-from plainserve.failure.quota import never_fits
-from plainserve.failure.status import read_stored
 from plainserve.kube import revisions
 from plainserve.kube.backoff import WriteBackoff
 from plainserve.kube.client import Client
@@ -28,7 +24,9 @@ from plainserve.validation.violation import InvalidSpecError, Violation, parse_p
 from plainserve_booster.controller.caches import Caches
 from plainserve_booster.controller.child_writer import ChildWriter, NameTakenError, Outcome
 from plainserve_booster.controller.template_history import TemplateHistory
-from plainserve_booster.conversion import drift
+from plainserve_booster.controller.traffic import Traffic
+from plainserve_booster.conversion import former_routes
+from plainserve_booster.conversion.children import ChildManifests
 from plainserve_booster.revisions.desired import Desired
 
 # No watch tells us when a foreign object with a child's name goes, so we poll.
@@ -47,15 +45,19 @@ class ChildSync:
         """The UIDs of the ownerless children that `desired` takes into account."""
         self.serving_is_behind = True
         """The ModelServing does not have this generation's spec yet."""
-        self.holds_traffic = False
-        """The Service and the ModelServer stay with the former pods until the new ones serve."""
         self._client = client
         self._caches = caches
         self._writer = ChildWriter(client, caches)
         self._history = TemplateHistory(client, caches)
+        self._traffic = Traffic(client, caches, desired)
+        self._children: ChildManifests | None = None
         self._backoff: WriteBackoff[str] = WriteBackoff()
         self._record_backoff: WriteBackoff[str] = WriteBackoff()
         self._rejected: dict[str, str] = {}
+
+    @property
+    def url(self) -> str:
+        return self._children.url if self._children else ""
 
     @property
     def write_error(self) -> str:
@@ -66,16 +68,21 @@ class ChildSync:
         }
         return one_line(" ".join((persistent | self._rejected).values()))
 
-    async def write(self, booster: ModelBooster, *, prune: bool = True) -> float | None:
+    async def write(
+        self, booster: ModelBooster, restored: str, *, prune: bool = True
+    ) -> float | None:
         """Returns the seconds until a child is to be tried again. None of them stops the others.
 
         Raises InvalidSpecError if the API server finds the ModelServing invalid.
         """
+        if (children := await self._wanted(booster, restored)) is None:
+            return _WAIT_SECONDS
         self._backoff.forget_settled(utc_now())
         outcomes = {
-            kind.name: await self._try_write(booster, kind, name, write)
-            for kind, name, write in self._writes(booster)
+            kind.name: await self._try_write(booster, kind, names, write)
+            for kind, names, write in self._writes(booster, children)
         }
+        moved_in = self._traffic.after_writes(booster)
         desired, kind = self.desired, kinds.CONTROLLER_REVISION
         # A spec is valid once the API server has taken its ModelServing.
         if not self.serving_is_behind and outcomes[kind.name] is not Outcome.WAITING:
@@ -85,9 +92,25 @@ class ChildSync:
         if prune:
             await self._history.prune(booster, desired.revision_name, serving if done else None)
         now = utc_now()
+        again_in: float | None = None if done else _WAIT_SECONDS
         if at := self._backoff.next_look(now):
-            return (at - now).total_seconds()
-        return None if done else _WAIT_SECONDS
+            again_in = (at - now).total_seconds()
+        return min(filter(None, (again_in, moved_in)), default=None)
+
+    async def _wanted(self, booster: ModelBooster, restored: str) -> ChildManifests | None:
+        """None if we may not see which pods serve. Any write might then cut callers off."""
+        try:
+            children = await self._traffic.children(booster, restored)
+        except ApiError as error:
+            if not error.refused:
+                raise
+            self._rejected[kinds.POD.name] = sentence(f"The pods cannot be read: {error.message}")
+            return None
+        self._rejected.pop(kinds.POD.name, None)
+        if self._children and _heads(children) != _heads(self._children):
+            self._backoff = WriteBackoff()  # what follows repeats no write
+        self._children = children
+        return children
 
     async def _record_spec(self, booster: ModelBooster) -> None:
         """Stores the spec as the last valid one. The model runs without, so no error is shown."""
@@ -99,12 +122,12 @@ class ChildSync:
             self._record_backoff.record(name, utc_now())
 
     async def _try_write(
-        self, booster: ModelBooster, kind: kinds.Kind[Object], name: str | None, write: _Write
+        self, booster: ModelBooster, kind: kinds.Kind[Object], names: Collection[str], write: _Write
     ) -> Outcome:
         if not self._backoff.allows(kind.name, utc_now()):
             return Outcome.WAITING
         try:
-            adopted = bool(self.orphans) and await self._adopt(booster, kind, name)
+            adopted = bool(self.orphans) and await self._adopt(booster, kind, names)
             outcome = await write()
         except NameTakenError as error:
             problem = self._rejected[kind.name] = str(error)
@@ -127,15 +150,15 @@ class ChildSync:
         return Outcome.WAITING
 
     async def _adopt(
-        self, booster: ModelBooster, kind: kinds.Kind[Object], name: str | None
+        self, booster: ModelBooster, kind: kinds.Kind[Object], names: Collection[str]
     ) -> bool:
-        """Adopts the orphan of that name. One with another name may be a user's own copy."""
+        """Adopts the orphans of these names. One with another name may be a user's own copy."""
         orphans = [
             child
             for child in self._caches.owned(kind, booster)
             if child.controller is None
             and child.uid in self.orphans
-            and (child.name == name or kind is kinds.CONTROLLER_REVISION)
+            and (child.name in names or kind is kinds.CONTROLLER_REVISION)
         ]
         # In an orphan deletion, children may lose their owner before we see that it is going.
         if not (orphans and await self._client.is_live(kinds.MODEL_BOOSTER, booster)):
@@ -152,91 +175,55 @@ class ChildSync:
             self._caches.store(kind).remember_write(adopted)
         return True
 
-    def _writes(self, booster: ModelBooster) -> list[tuple[kinds.Kind[Object], str | None, _Write]]:
-        """Each child's kind, name and write. Templates are stored before pods come from them."""
-        desired, children = self.desired, self.desired.children
-        manifests: list[tuple[kinds.Kind[ObjectWithSpec], Json | None]] = [
-            (kinds.MODEL_SERVING, children.serving),
-            (kinds.SERVICE, children.service),
-        ]
-        manifests += [(kinds.MODEL_SERVER, children.server)] if self._caches.servers.served else []
-        manifests += [(kinds.MODEL_ROUTE, children.route)] if self._caches.routes.served else []
+    def _writes(
+        self, booster: ModelBooster, children: ChildManifests
+    ) -> list[tuple[kinds.Kind[Object], list[str], _Write]]:
+        """Each kind, with its names and its write. Templates are stored before pods use them."""
+        desired, caches = self.desired, self._caches
         store = partial(self._history.store, booster, desired.revision_name, desired.stored)
+        manifests: list[tuple[kinds.Kind[ObjectWithSpec], list[Json]]] = [
+            (kinds.MODEL_SERVING, [children.serving]),
+            (kinds.SERVICE, [children.service] if children.service else []),
+        ]
+        if caches.servers.served:
+            manifests.append((kinds.MODEL_SERVER, [children.server]))
+        if caches.routes.served:
+            stored = caches.owned(kinds.MODEL_ROUTE, booster)
+            manifests.append((kinds.MODEL_ROUTE, former_routes.with_former(children.route, stored)))
         write = partial(self._write_kind, booster)
         return [
-            (kinds.CONTROLLER_REVISION, desired.revision_name, store),
-            *(
-                (
-                    kind,
-                    wanted["metadata"]["name"] if wanted else None,
-                    partial(write, kind, wanted),
-                )
-                for kind, wanted in manifests
-            ),
+            (kinds.CONTROLLER_REVISION, [desired.revision_name], store),
+            *((kind, _names(wanted), partial(write, kind, wanted)) for kind, wanted in manifests),
         ]
 
     async def _write_kind(
-        self, booster: ModelBooster, kind: kinds.Kind[ObjectWithSpec], wanted: Json | None
+        self, booster: ModelBooster, kind: kinds.Kind[ObjectWithSpec], wanted: Sequence[Json]
     ) -> Outcome:
-        """Leaves the model with the wanted child of this kind, if any, and with no other."""
-        if kind is not kinds.MODEL_SERVING:
-            self.holds_traffic = self._must_hold_traffic(booster)
-            if self.holds_traffic and self._caches.owned(kind, booster):
-                return Outcome.UNCHANGED
-        name = wanted["metadata"]["name"] if wanted else None
-        outcome = await self._writer.write(booster, kind, wanted) if wanted else Outcome.UNCHANGED
-        serving = self._caches.running(booster).get(self.desired.model.child_name)
-        # After a backend's rename, the former model runs until the new one can have pods.
-        if kind is not kinds.MODEL_SERVING or (serving and _can_have_pods(serving)):
-            await self._writer.delete_others(booster, kind, name)
+        """Leaves the model with these children of this kind, written in turn, and with no other."""
+        outcome = Outcome.UNCHANGED
+        for manifest in wanted:
+            match await self._writer.write(booster, kind, manifest):
+                case Outcome.WAITING:
+                    return Outcome.WAITING
+                case Outcome.WRITTEN:
+                    outcome = Outcome.WRITTEN
+        await self._writer.delete_others(booster, kind, _names(wanted))
         if kind is kinds.MODEL_SERVING:
-            self.serving_is_behind &= outcome is Outcome.WAITING
+            self.serving_is_behind = False
+        if kind is kinds.MODEL_ROUTE and outcome is Outcome.WRITTEN:
+            routes = self._caches.routes.store.all()
+            for route in former_routes.in_the_way(wanted[-1], routes):
+                await self._client.delete(kind, route)
         return outcome
 
-    def _must_hold_traffic(self, booster: ModelBooster) -> bool:
-        caches, children = self._caches, self.desired.children
-        if not (running := caches.running(booster)):
-            return False
-        new_pods_serve = _new_pods_serve(self.desired.model.child_name, running)
-        wanted = {kinds.SERVICE: children.service, kinds.MODEL_SERVER: children.server}
-        return (self.serving_is_behind or not new_pods_serve) and any(
-            drift.moves_traffic(manifest, child)
-            for kind, manifest in wanted.items()
-            for child in caches.owned(kind, booster)
-            if child.controller
-        )
+
+def _names(manifests: Sequence[Json]) -> list[str]:
+    return [manifest["metadata"]["name"] for manifest in manifests]
 
 
-def _can_have_pods(serving: ModelServing) -> bool:
-    """Serving has tried its pods, and at most a full quota stands in their way."""
-    available = serving.status.condition(AVAILABLE)
-    if available is None or not _is_accepted(serving):
-        return False
-    if available.reason != Reason.CREATION_FAILED:
-        return True
-    stored = read_stored(available, serving.status.failure)
-    if stored is None or stored.failure.cause != "QuotaExceeded":
-        return False
-    return not never_fits(stored.failure.evidence)
-
-
-def _new_pods_serve(name: str, running: Mapping[str, ModelServing]) -> bool:
-    """The newest revision of the ModelServing `name` serves, or no former pod is left."""
-    serving = running.get(name)
-    if serving is None or len(running) > 1 or not _is_accepted(serving):
-        return False
-    status = serving.status
-    ready = {role.latest_ready_revision for role in status.components.values() if role.replicas}
-    return status.current_revision == status.update_revision or ready == {status.update_revision}
-
-
-def _is_accepted(serving: ModelServing) -> bool:
-    available = serving.status.condition(AVAILABLE)
-    return (
-        available is not None
-        and serving.status.observed_generation == serving.metadata.generation
-        and available.reason != Reason.INVALID_SPEC
-    )
+def _heads(children: ChildManifests) -> list[Json]:
+    """Their metadata, which has the hashes of their specs."""
+    return [c["metadata"] for c in (children.serving, children.service, children.server) if c]
 
 
 def _violations(error: ApiError) -> list[Violation]:

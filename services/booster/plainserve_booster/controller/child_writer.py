@@ -1,5 +1,6 @@
 """Creates, repairs and deletes single children of a ModelBooster, never anyone else's object."""
 
+from collections.abc import Collection
 from enum import Enum, auto
 
 from plainserve.api import kinds, labels
@@ -31,7 +32,7 @@ class ChildWriter:
     def __init__(self, client: Client, caches: Caches) -> None:
         self._client = client
         self._caches = caches
-        self._verified: dict[str, object] = {}
+        self._verified: dict[tuple[str, str], object] = {}
 
     async def write(
         self, booster: ModelBooster, kind: kinds.Kind[ObjectWithSpec], wanted: Json
@@ -43,7 +44,7 @@ class ChildWriter:
             if kind is kinds.MODEL_SERVING and await self._is_deleted(booster):
                 return Outcome.WAITING
             try:
-                return self._remember(kind, await self._client.create(kind, wanted))
+                return self._remember(kind, wanted, await self._client.create(kind, wanted))
             except ApiError as error:
                 if error.conflict:  # most caches hold only labelled objects
                     stored = await self._client.get(kind, booster.namespace, name)
@@ -60,23 +61,23 @@ class ChildWriter:
             )
         if stored.controller is None:
             return Outcome.WAITING
-        if self._verified.get(kind.name) == _fingerprint(stored):
+        if self._verified.get((kind.name, name)) == _fingerprint(wanted, stored):
             return Outcome.UNCHANGED
         patch = drift.repair(wanted, stored)
         if patch is None:
-            self._verified[kind.name] = _fingerprint(stored)
+            self._verified[kind.name, name] = _fingerprint(wanted, stored)
             return Outcome.UNCHANGED
         if kind is kinds.MODEL_ROUTE and "modelName" in patch["spec"]:
             await self._client.delete(kind, stored)  # that field cannot change
             return Outcome.WAITING
-        return self._remember(kind, await self._client.patch(kind, stored, patch))
+        return self._remember(kind, wanted, await self._client.patch(kind, stored, patch))
 
     async def delete_others(
-        self, booster: ModelBooster, kind: kinds.Kind[ObjectWithSpec], name: str | None
+        self, booster: ModelBooster, kind: kinds.Kind[ObjectWithSpec], names: Collection[str]
     ) -> None:
         """Deletes the children of this kind that have another name."""
         for child in self._caches.owned(kind, booster):
-            if child.name != name and child.controller and not child.terminating:
+            if child.name not in names and child.controller and not child.terminating:
                 await self._client.delete(kind, child)
 
     async def _is_deleted(self, booster: ModelBooster) -> bool:
@@ -88,11 +89,13 @@ class ChildWriter:
         is_new = not booster.status.conditions
         return not (is_new or await self._client.is_live(kinds.MODEL_BOOSTER, booster))
 
-    def _remember(self, kind: kinds.Kind[ObjectWithSpec], written: ObjectWithSpec) -> Outcome:
+    def _remember(
+        self, kind: kinds.Kind[ObjectWithSpec], wanted: Json, written: ObjectWithSpec
+    ) -> Outcome:
         # No watch would tell us more of a child that a webhook has stripped of this label.
         if kind is kinds.MODEL_SERVING or labels.MODEL_UID in written.metadata.labels:
             # What defaults and webhooks made of our write is right too, or we would never stop.
-            self._verified[kind.name] = _fingerprint(written)
+            self._verified[kind.name, written.name] = _fingerprint(wanted, written)
             self._caches.store(kind).remember_write(written)
         return Outcome.WRITTEN
 
@@ -105,9 +108,10 @@ def _is_leftover(child: Object, booster: Object) -> bool:
     return owner.name == booster.name and owner.uid != booster.uid
 
 
-def _fingerprint(child: ObjectWithSpec) -> object:
+def _fingerprint(wanted: Json, child: ObjectWithSpec) -> object:
     metadata = child.metadata
     return (
+        wanted["metadata"],  # with the hash of the wanted spec
         metadata.uid,
         child.raw_spec,
         metadata.labels,

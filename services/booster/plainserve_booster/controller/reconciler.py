@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from plainserve.api import kinds, labels
-from plainserve.api.kinds import ModelBooster
+from plainserve.api.kinds import ModelBooster, ModelServing
 from plainserve.api.meta import Key, utc_now
 from plainserve.api.reasons import Reason
 from plainserve.api.status import ACTIVE, AVAILABLE, BoosterStatus
@@ -58,13 +58,18 @@ class Reconciler:
             self._syncs[key] = sync
             if self._caches.boosters.store.get(key) is not booster:
                 return 0  # it has changed during a long conversion
-        retry_in = await sync.write(booster)
+        retry_in = await sync.write(booster, self._restored_revision(sync.serving(booster)))
         observed, provisional_for = self._observe(booster, sync)
         if observed.serving and (update := observed.serving.update):
             own = observed.serving.with_update(await sync.in_own_terms(booster, update))
             observed = replace(observed, serving=own)
         await self._write_status(booster, observed)
         return min(filter(None, (retry_in, provisional_for)), default=None)
+
+    def _restored_revision(self, serving: ModelServing | None) -> str:
+        """From the summary too, since Kthena's CRD drops a rollback from the stored status."""
+        rollback = serving and self._summaries.newest(serving, time.monotonic())[0].rollback
+        return rollback.restored_revision if rollback else ""
 
     async def _follow_deletion(self, booster: ModelBooster) -> None:
         serving = next((s.status for s in self._caches.servings_of(booster)), None)
@@ -97,18 +102,13 @@ class Reconciler:
         """Also returns the seconds for which a summary that is not stored yet may be believed."""
         children = None if sync.invalid else sync.children
         desired = children.desired if children else None
-        url = booster.status.url
-        if children and not children.holds_traffic:
-            url = children.desired.children.url
+        url = children.url if children and children.url else booster.status.url
         serving = sync.serving(booster)
-        owned = self._caches.servings_of(booster)
-        formers = (s.status for s in owned if s is not serving)
         observed = status.Observed(
             lagging=bool(children and children.serving_is_behind and not children.write_error),
             invalid=sync.invalid,
             write_error=children.write_error if children else "",
             url=url if self._caches.owned(kinds.SERVICE, booster) else "",
-            former=next(formers, None),
             selector=labels.scale_selector(serving.name) if serving else "",
             may_lack_edit=bool(desired and desired.stored.may_lack_edit),
             stale=self._serving_watch.is_stale(booster, serving),

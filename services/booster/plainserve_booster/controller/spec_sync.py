@@ -126,6 +126,8 @@ class SpecSync:
             if desired.revision_name in stored and not self._revisions <= stored:
                 return True
         serving = running.get(desired.model.child_name)
+        if serving is None and any(other.controller for other in running.values()):
+            return True
         cannot_pull = cannot_pull_helper(desired.stored.templates, serving)
         return cannot_pull and not self._could_not_pull_helper
 
@@ -146,11 +148,14 @@ class SpecSync:
         changes = self._changes[key]
         return update if changes is None else changes.added_to(update)
 
-    async def write(self, booster: ModelBooster) -> float | None:
-        """Writes the children. Returns the seconds until it wants to run again, if it does."""
+    async def write(self, booster: ModelBooster, restored: str) -> float | None:
+        """Writes the children. Returns the seconds until it wants to run again, if it does.
+
+        `restored` is the revision to which the model has been rolled back, if it has.
+        """
         if self.children and self._retry_at <= time.monotonic():
             try:
-                again_in = await self.children.write(booster)
+                again_in = await self.children.write(booster, restored)
             except InvalidSpecError as error:
                 self.invalid = invalid_spec(error.violations)
                 self._refusals += 1
@@ -162,14 +167,16 @@ class SpecSync:
                 if not self.children.serving_is_behind or self.children.write_error:
                     self.invalid, self._last_valid, self._refusals = None, None, 0
                 return again_in
-        again_in = await self._repair(booster)
+        again_in = await self._repair(booster, restored)
         retry_in = max(self._retry_at - time.monotonic(), 0.001) if self.children else None
         return min(filter(None, (again_in, retry_in)), default=None)
 
-    async def _repair(self, booster: ModelBooster) -> float | None:
+    async def _repair(self, booster: ModelBooster, restored: str) -> float | None:
+        if self._last_valid is None:
+            return None
         try:
             # Pruning would delete the templates of a refused spec, which each retry stores again.
-            return await self._last_valid.write(booster, prune=False) if self._last_valid else None
+            return await self._last_valid.write(booster, restored, prune=False)
         except InvalidSpecError:
             self._last_valid = None  # the API server refuses that spec too
             return None
@@ -190,6 +197,7 @@ class SpecSync:
             has_volcano=caches.pod_group_crd.served,
             routes=caches.owned(kinds.MODEL_ROUTE, booster),
             restored=restored,
+            services=caches.owned(kinds.SERVICE, booster),
         )
 
 

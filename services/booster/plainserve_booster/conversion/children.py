@@ -2,8 +2,8 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from plainserve.api import kinds, labels
 from plainserve.api.meta import Json, Object, ObjectWithSpec, controller_reference
@@ -13,6 +13,7 @@ from plainserve.validation import scheduling
 from plainserve.validation.structure import with_defaults
 from plainserve_booster.conversion.model import Images, Model, fitted
 from plainserve_booster.conversion.pods import pod_template
+from plainserve_booster.conversion.routing import Listener, Routing
 
 Templates = dict[str, Json]
 """By role, its entryTemplate and, where it has one, its workerTemplate."""
@@ -31,7 +32,16 @@ class ChildManifests:
     service: Json | None
     server: Json
     route: Json
-    url: str
+
+    @property
+    def url(self) -> str:
+        return str(self.serving["metadata"]["annotations"].get(labels.URL, ""))
+
+    def with_annotations(self, changes: dict[str, str]) -> Self:
+        """On the ModelServing. An empty value removes one."""
+        metadata = self.serving["metadata"]
+        notes = {key: value for key, value in (metadata["annotations"] | changes).items() if value}
+        return replace(self, serving=self.serving | {"metadata": metadata | {"annotations": notes}})
 
 
 def templates_of(owner: Object, model: Model, images: Images) -> Templates:
@@ -54,42 +64,49 @@ def children_of(
     images: Images,
     picked_scheduler: str,
     templates: Templates | None = None,
+    service_port: int = 0,
 ) -> ChildManifests:
-    """`picked_scheduler` is used where the backend names none. `templates` replace new ones."""
-    scheme, port, _ = model.engine.endpoint(model.workers[-1].config)
-    url = "" if model.disaggregated else f"{scheme}://{owner.name}.{owner.namespace}.svc:{port}"
+    """The children of a model whose pods all come from this spec.
+
+    `picked_scheduler` is used where the backend names none. `templates` replace new ones, and
+    `service_port` the engine's port as the Service's own.
+    """
     templates = templates or templates_of(owner, model, images)
     spec = _serving(model, templates, picked_scheduler)
+    serving = _child(kinds.MODEL_SERVING, owner, model, model.child_name, spec)
+    queue = scheduling.queue_of(owner)
+    serving["metadata"]["annotations"] = {
+        labels.QUEUE_NAME: queue,
+        # What a later reconcile must know of this write, even after a restart or a restore.
+        labels.BOOSTER_QUEUE: queue,
+        labels.BOOSTER_REPLICAS: json.dumps(counts_of(spec), sort_keys=True),
+        labels.PICKED_SCHEDULER: picked_scheduler,
+        labels.KEPT_NAME: model.kept_name,
+    }
+    listener = Listener.of(model, templates)
+    return routed(serving, owner, model, Routing.to_all(listener), service_port or listener.port)
+
+
+def routed(
+    serving: Json, owner: Object, model: Model, routing: Routing, service_port: int
+) -> ChildManifests:
+    """The ModelServing, and the children that send callers to its pods."""
     entry_pods = {
-        labels.MODEL_UID: uid_in(templates.values()),
+        labels.MODEL_UID: uid_in(serving["spec"]["template"]["roles"]),
         # Any template can carry the UID, but none can set this.
         labels.SERVING_NAME: model.child_name,
         labels.ENTRY: "true",
     }
-    serving = _child(kinds.MODEL_SERVING, owner, model, model.child_name, spec)
-    queue = scheduling.queue_of(owner)
-    notes = {
-        labels.URL: url,
-        labels.QUEUE_NAME: queue,
-        # What a later reconcile must know of this write, even after a restart.
-        labels.BOOSTER_QUEUE: queue,
-        labels.BOOSTER_REPLICAS: json.dumps(counts_of(spec), sort_keys=True),
-        labels.PICKED_SCHEDULER: picked_scheduler,
-    }
-    serving["metadata"]["annotations"] = {key: value for key, value in notes.items() if value}
+    service, url = None, ""
+    if not routing.listener.disaggregated:
+        spec = _service(entry_pods, routing, service_port)
+        service = _child(kinds.SERVICE, owner, model, owner.name, spec)
+        url = f"{routing.listener.scheme}://{owner.name}.{owner.namespace}.svc:{service_port}"
+    spec = _server(entry_pods, routing)
+    server = _child(kinds.MODEL_SERVER, owner, model, model.child_name, spec)
     route = _child(kinds.MODEL_ROUTE, owner, model, owner.name, _route(model))
     route["metadata"]["labels"][labels.BACKEND_NAME] = ""
-    return ChildManifests(
-        serving=serving,
-        service=_child(kinds.SERVICE, owner, model, owner.name, _service(entry_pods, model))
-        if url
-        else None,
-        server=_child(
-            kinds.MODEL_SERVER, owner, model, model.child_name, _server(entry_pods, model)
-        ),
-        route=route,
-        url=url,
-    )
+    return ChildManifests(serving, service, server, route).with_annotations({labels.URL: url})
 
 
 def counts_of(serving_spec: Json) -> dict[str, Any]:
@@ -189,35 +206,40 @@ def _serving(model: Model, templates: Templates, picked_scheduler: str) -> Json:
     return filled
 
 
-def _service(entry_pods: Json, model: Model) -> Json:
-    scheme, port, _ = model.engine.endpoint(model.workers[0].config)
+def _of_revision(entry_pods: Json, revision: str) -> Json:
+    return entry_pods | ({labels.REVISION: revision} if revision else {})
+
+
+def _service(entry_pods: Json, routing: Routing, port: int) -> Json:
+    scheme = routing.listener.scheme
     return {
         "type": "ClusterIP",
-        "selector": entry_pods,
-        "ports": [{"name": scheme, "port": port, "targetPort": port, "protocol": "TCP"}],
+        "selector": _of_revision(entry_pods, routing.service_revision),
+        "ports": [
+            {"name": scheme, "port": port, "targetPort": routing.target_port, "protocol": "TCP"}
+        ],
         "sessionAffinity": "None",
         "internalTrafficPolicy": "Cluster",
     }
 
 
-def _server(entry_pods: Json, model: Model) -> Json:
-    answering = model.workers[-1]
-    scheme, port, _ = model.engine.endpoint(answering.config)
+def _server(entry_pods: Json, routing: Routing) -> Json:
+    listener = routing.listener
     spec: Json = {
-        "model": model.served_name,
-        "inferenceEngine": model.engine.router_name,
-        "workloadSelector": {"matchLabels": entry_pods},
-        "workloadPort": {"port": port, "protocol": scheme},
+        "model": routing.model_name,
+        "inferenceEngine": listener.router_engine,
+        "workloadSelector": {"matchLabels": _of_revision(entry_pods, routing.server_revision)},
+        "workloadPort": {"port": listener.port, "protocol": listener.scheme},
         "trafficPolicy": {"retry": {"attempts": 5, "retryInterval": "0s"}},
     }
-    if model.disaggregated:
+    if listener.disaggregated:
         spec["workloadSelector"]["pdGroup"] = {
             "groupKey": labels.GROUP_NAME,
             "prefillLabels": {labels.ROLE: "prefill"},
             "decodeLabels": {labels.ROLE: "decode"},
         }
-        if connector := model.engine.kv_connector(answering):
-            spec["kvConnector"] = {"type": connector}
+        if listener.kv_connector:
+            spec["kvConnector"] = {"type": listener.kv_connector}
     return spec
 
 

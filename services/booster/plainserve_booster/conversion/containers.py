@@ -7,6 +7,8 @@ from plainserve.engines.engine import Worker, literal
 from plainserve_booster.conversion import overlay
 from plainserve_booster.conversion.model import Model, fitted
 
+ENGINE_NAMES = ("engine", "vllm")
+"""What the engine's container is called in an entry pod."""
 SIDECAR = "runtime"
 SIDECAR_PORT = "8100"
 # A quota on requests refuses a pod unless every container has them. An init container's count only
@@ -62,7 +64,7 @@ def patch_for(worker: Worker, *names: str) -> Json:
 
 def engine_patch(model: Model, worker: Worker) -> Json:
     """What the podTemplate sets in the entry pod's engine."""
-    return patch_for(worker, "engine", "vllm", engine_name(model, entry=True))
+    return patch_for(worker, *ENGINE_NAMES, engine_name(model, entry=True))
 
 
 def engine_resources(model: Model, worker: Worker) -> Json:

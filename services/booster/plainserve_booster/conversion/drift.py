@@ -22,11 +22,11 @@ _OUR_ANNOTATIONS = (
     labels.BOOSTER_QUEUE,
     labels.PICKED_SCHEDULER,
     labels.HELPER_IMAGE,
+    labels.ROUTED_REVISION,
+    labels.KEPT_NAME,
 )
-# The selectors name the ModelServing, so they move with a backend's name.
-_TRAFFIC_FIELDS = ("ports", "selector", "workloadPort", "workloadSelector")
 # The Service's own port is named after its scheme.
-_PORT_NAMES = ("http", "https")
+SERVICE_PORT_NAMES = ("http", "https")
 
 
 def repair(wanted: Json, stored: ObjectWithSpec) -> Json | None:
@@ -51,16 +51,6 @@ def repair(wanted: Json, stored: ObjectWithSpec) -> Json | None:
         "metadata": changes | {"resourceVersion": metadata.resource_version},
         "spec": spec_patch,
     }
-
-
-def moves_traffic(wanted: Json | None, stored: ObjectWithSpec) -> bool:
-    """Writing or removing this Service or ModelServer would cut off the pods behind it."""
-    if wanted is None:
-        return True
-    # For the same spec, a difference is someone's edit of the child, which is repaired at once.
-    if _was_written_for(wanted, stored):
-        return False
-    return not _spec_patch(wanted, stored).keys().isdisjoint(_TRAFFIC_FIELDS)
 
 
 def _was_written_for(wanted: Json, stored: ObjectWithSpec) -> bool:
@@ -112,7 +102,7 @@ def _repaired_ports(ours: Json, ports: list[Json], is_new_spec: bool) -> list[Js
     """The Service's ports, with ours in the place of those that cannot stand beside it."""
     may_be_renamed = is_new_spec and all(port.get("name") != ours["name"] for port in ports)
     # A port may lack a name only while it is the only one.
-    names = (None, ours["name"], *(_PORT_NAMES if may_be_renamed else ()))
+    names = (None, ours["name"], *(SERVICE_PORT_NAMES if may_be_renamed else ()))
     theirs = [
         port
         for port in ports

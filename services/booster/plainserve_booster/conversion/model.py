@@ -19,6 +19,8 @@ KTHENA_DOWNLOADER = "ghcr.io/volcano-sh/downloader:v1.0.0"
 BACKEND: Path = ("spec", "backend")
 # From a worker's type to its role in the ModelServing.
 ROLES = {"server": "leader", "prefill": "prefill", "decode": "decode"}
+MAX_FORMER_NAMES = 4
+"""How many of its earlier names a renamed model still answers to."""
 
 # Leaves the pods' names room for any counts, so that a model with a cut name can always scale.
 _CUT_SERVING_LENGTH = 40
@@ -66,6 +68,8 @@ class Model:
     """In role order: the server, or prefill and then decode."""
     child_name: str
     """The name of the ModelServing and the ModelServer."""
+    former_names: tuple[str, ...] = ()
+    """Its earlier names in requests, to which its pods answer too."""
 
     @property
     def backend(self) -> Json:
@@ -88,6 +92,18 @@ class Model:
     def served_name(self) -> str:
         named = (self.engine.served_name(worker.config) for worker in reversed(self.workers))
         return next(filter(None, named), self.public_name)
+
+    @property
+    def has_partition(self) -> bool:
+        limits = self.backend.get("rolloutStrategy", {}).get("rollingUpdateConfiguration", {})
+        return rollout.resolve(limits.get("partition"), 1, round_up=True) > 0
+
+    @property
+    def kept_name(self) -> str:
+        """`child_name`, if it comes from an earlier name of the backend. Otherwise empty."""
+        whole = f"{self.name}-{self.backend['name']}"
+        is_usual = self.child_name in (whole, _cut(whole, _CUT_SERVING_LENGTH))
+        return "" if is_usual else self.child_name
 
     @cached_property
     def storage(self) -> Storage:

@@ -1,12 +1,13 @@
 """The pod templates of a worker."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from plainserve.api import labels as keys
 from plainserve.api.meta import Json
 from plainserve.api.quantity import parse_quantity
 from plainserve.engines import scripts
-from plainserve.engines.config import for_kubelet
+from plainserve.engines.config import EngineConfig, escaped, for_kubelet
 from plainserve.engines.engine import Launch, Worker, from_pod
 from plainserve_booster.conversion import (
     containers,
@@ -154,10 +155,19 @@ def _env(model: Model, worker: Worker) -> list[Json]:
     return own + model.engine.env(worker)
 
 
+def _with_former_names(model: Model, worker: Worker) -> Worker:
+    if not model.former_names:
+        return worker
+    flag = worker.config.name_in_use(*model.engine.name_flags)
+    own = worker.config.first_written(flag) or escaped(model.served_name)
+    names = list(dict.fromkeys([own, *map(escaped, model.former_names)]))
+    return replace(worker, config=EngineConfig(worker.config.values | {flag: names}))
+
+
 def _engine(model: Model, worker: Worker, images: Images, *, entry: bool) -> Json:
     limits = (w.spec.get("resources", {}).get("limits", {}) for w in model.workers)
     launch = Launch(
-        worker,
+        _with_former_names(model, worker),
         entry,
         model.storage.model_path,
         model.backend.get("modelFiles", ()),

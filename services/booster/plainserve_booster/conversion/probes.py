@@ -7,9 +7,12 @@ from plainserve.api.meta import Json
 from plainserve.api.quantity import parse_quantity
 from plainserve.engines import scripts
 from plainserve.engines.engine import LOAD_SECONDS, Worker, literal
-from plainserve.validation.pod_template import PROBE_HANDLERS
+from plainserve.validation.pod_template import CONTAINER_LISTS, PROBE_HANDLERS
 from plainserve_booster.conversion import containers, init_containers
 from plainserve_booster.conversion.model import Model
+
+PORT_NAME = "engine"
+"""The Service finds each pod's port by this name, so pods on two ports serve side by side."""
 
 _PROBE_SECONDS = 5
 # A drained engine that takes longer than this to stop is frozen.
@@ -33,7 +36,7 @@ def server_fields(model: Model, worker: Worker) -> Json:
         "failureThreshold": 3,
     }
     fields = {
-        "ports": [{"containerPort": port, "protocol": "TCP"}],
+        "ports": [{**_port_name(worker), "containerPort": port, "protocol": "TCP"}],
         "startupProbe": probe | {"failureThreshold": LOAD_SECONDS // _PROBE_SECONDS},
         "readinessProbe": probe,
     }
@@ -42,6 +45,14 @@ def server_fields(model: Model, worker: Worker) -> Json:
     if _hang_seconds(model, worker):
         fields["livenessProbe"] = _hang_probe(model, worker)
     return fields
+
+
+def _port_name(worker: Worker) -> Json:
+    """Empty if the podTemplate uses that name, since a pod may have it only once."""
+    spec = containers.patched_spec(worker)
+    patches = (patch for field in CONTAINER_LISTS for patch in spec.get(field) or ())
+    ports = (port for patch in patches for port in patch.get("ports") or ())
+    return {} if any(port.get("name") == PORT_NAME for port in ports) else {"name": PORT_NAME}
 
 
 def drain(model: Model, worker: Worker, *, entry: bool) -> list[str]:

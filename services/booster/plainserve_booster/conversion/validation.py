@@ -44,8 +44,13 @@ _WORKERS: Path = (*BACKEND, "workers")
 _PVC = "pvc://"
 
 
-def read_model(owner: Object, raw: Json, images: Images, running: Collection[str] = ()) -> Model:
-    """Raises InvalidSpecError with every violation. `running` names the model's ModelServings."""
+def read_model(
+    owner: Object, raw: Json, images: Images, running: Collection[str] = (), kept_name: str = ""
+) -> Model:
+    """Raises InvalidSpecError with every violation.
+
+    `running` names the ModelServings that may be the model's, and `kept_name` the one that is.
+    """
     structure.refuse_deep(raw, ("spec",))
     spec = structure.with_defaults(raw, BOOSTER_SPEC)
     found = list(structure.check(spec, BOOSTER_SPEC, ("spec",)))
@@ -61,11 +66,11 @@ def read_model(owner: Object, raw: Json, images: Images, running: Collection[str
         found += _check_worker(engine, worker)
     if found:
         raise InvalidSpecError(found)
-    name = serving_name(owner.name, backend, workers, running)
+    name = kept_name or serving_name(owner.name, backend, workers, running)
     model = Model(owner.name, spec, workers, name)
     found += pod_validation.check_merged(owner, model, images)
     found += pod_validation.check_settings(model, images)
-    found += _check_running_name(model) if name in running else ()
+    found += _check_running_name(model) if kept_name or name in running else ()
     if found:
         raise InvalidSpecError(found)
     return model
@@ -86,7 +91,7 @@ def _check_running_name(model: Model) -> Iterator[Violation]:
         yield Violation(
             (*BACKEND, "replicas" if fits_one else "workers"),
             f"would make the names of this model's pods longer than {names.MAX_LABEL_LENGTH} "
-            "characters; use lower counts, or another backend.name, which replaces all its pods",
+            "characters; use lower counts, or create the model anew, which cuts its names to fit",
         )
 
 

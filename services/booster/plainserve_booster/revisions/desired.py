@@ -7,14 +7,14 @@ which the children are still repaired.
 import contextlib
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import msgspec
 
 from plainserve.api import labels, reasons
 from plainserve.api.kinds import ControllerRevision, ModelBooster, ModelServing
-from plainserve.api.meta import Json, Object
+from plainserve.api.meta import Json, Object, ObjectWithSpec
 from plainserve.api.revisions import digest
 from plainserve.api.status import FAILED
 from plainserve.validation.violation import Violation
@@ -28,7 +28,9 @@ from plainserve_booster.conversion.children import (
 )
 from plainserve_booster.conversion.field_paths import trace
 from plainserve_booster.conversion.model import Images, Model
+from plainserve_booster.conversion.routing import Listener
 from plainserve_booster.conversion.validation import read_model
+from plainserve_booster.revisions import continuity
 from plainserve_booster.revisions.adoption import adopt
 from plainserve_booster.revisions.helper_image import cannot_pull_helper, helper_annotation
 from plainserve_booster.revisions.stored_templates import (
@@ -38,6 +40,7 @@ from plainserve_booster.revisions.stored_templates import (
     read_history,
     restarted_at,
     roles_of,
+    serving_revision,
     still_fits,
     templates_in,
     unchecked_model,
@@ -62,6 +65,7 @@ class Existing:
     routes: Sequence[Object] = ()
     restored: Mapping[str, Sequence[list[Json]]] = field(default_factory=dict)
     """By the name of a ModelServing that is yet to be restored, the roles in its revisions."""
+    services: Sequence[ObjectWithSpec] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +82,11 @@ class Desired:
     """What `scheduling_inputs` gave."""
     accepted_spec: str
     """For that ControllerRevision: the spec as JSON, unless it is the one in its data."""
+    revision: str
+    """The revision of the ModelServing that `stored` gives."""
+    listeners: Mapping[str, Listener]
+    """For that revision and the former ones."""
+    service_port: int
 
     def traced(self, violations: Iterable[Violation]) -> list[Violation]:
         """Violations of the ModelServing, at the fields of the ModelBooster that they come from."""
@@ -93,7 +102,8 @@ def desired_of(booster: ModelBooster, images: Images, existing: Existing) -> Des
     """Raises InvalidSpecError."""
     history = read_history(existing.revisions)
     spec = with_last_restart(booster.decode_spec(), history, existing.running)
-    model = read_model(booster, spec, images, existing.running)
+    kept_name = continuity.serving_name(history, existing.running)
+    model = read_model(booster, spec, images, existing.running, kept_name)
     stored = _choose_templates(booster, model, images, history, existing)
     return _desired(booster, model, images, stored, history, existing)
 
@@ -118,11 +128,21 @@ def _choose_templates(
     candidates = _still_of_use(of_these_pods(history), serving)
     if not candidates or (serving and _is_unrecorded(serving, candidates)):
         adopted = adopt(booster, model, images, serving, restored, generate)
+        adopted = adopted and msgspec.structs.replace(adopted, serving_name=model.kept_name)
         candidates = of_these_pods([adopted]) + candidates
     fitting = next((c for c in candidates if still_fits(c, owner, model, images, generate)), None)
     if fitting and not cannot_pull_helper(fitting.templates, serving):
         return fitting
-    return StoredTemplates(model.spec, images.chosen_downloader, images.runtime, generate())
+    names = continuity.former_names(booster, model, history, serving)
+    renamed = replace(model, former_names=names)
+    return StoredTemplates(
+        model.spec,
+        images.chosen_downloader,
+        images.runtime,
+        templates_of(owner, renamed, images) if names else generate(),
+        former_names=names,
+        serving_name=model.kept_name,
+    )
 
 
 def _still_of_use(
@@ -184,7 +204,11 @@ def _desired(
     picked_scheduler = pick_scheduler(
         booster, model, stored.templates, running, has_volcano=existing.has_volcano
     )
-    children = children_of(booster, model, images, picked_scheduler, stored.templates)
+    model = replace(model, former_names=stored.former_names)
+    revision, listener = serving_revision(stored), Listener.of(model, stored.templates)
+    serving = existing.running.get(model.child_name)
+    port = continuity.service_port(booster, serving, existing.services) or listener.port
+    children = children_of(booster, model, images, picked_scheduler, stored.templates, port)
     children.serving["metadata"]["annotations"] |= helper_annotation([stored, *history], images)
     text = b"" if model.spec == stored.spec else msgspec.json.encode(model.spec, order="sorted")
     return Desired(
@@ -195,6 +219,9 @@ def _desired(
         revision_name=f"{booster.name}-templates-{digest(msgspec.to_builtins(stored))}",
         scheduling=scheduling_inputs(booster, running),
         accepted_spec=text.decode() if len(text) <= _MOST_RECORDED_BYTES else "",
+        revision=revision,
+        listeners=continuity.listeners(booster, history) | {revision: listener},
+        service_port=port,
     )
 
 
@@ -205,15 +232,16 @@ def last_valid_of(booster: ModelBooster, images: Images, existing: Existing) -> 
     which spec the children were written from, there is none: a guess would change a running model.
     """
     running, history = existing.running, read_history(existing.revisions)
+    kept_name = continuity.serving_name(history, running)
     if _was_accepted(booster):
         with contextlib.suppress(*MALFORMED):
             spec = with_last_restart(booster.decode_spec(), history, running)
-            model = unchecked_model(booster, spec, running)
+            model = unchecked_model(booster, spec, running, kept_name)
             if stored := _templates_in_use(model, images, history, running.get(model.child_name)):
                 return _desired(booster, model, images, stored, history, existing)
     for spec, stored in _recorded_specs(existing.revisions):
         with contextlib.suppress(*MALFORMED):
-            model = unchecked_model(booster, spec, running)
+            model = unchecked_model(booster, spec, running, kept_name)
             candidate = _desired(booster, model, images, stored, history, existing)
             if _matches_children(candidate, existing):
                 return candidate

@@ -37,6 +37,10 @@ class StoredTemplates(msgspec.Struct, frozen=True, rename="camel", omit_defaults
     templates: Templates
     may_lack_edit: bool = False
     """The templates were adopted from running pods, which may come from an earlier spec."""
+    former_names: tuple[str, ...] = ()
+    """The model's earlier names in requests, to which these pods answer too."""
+    serving_name: str = ""
+    """The name of the ModelServing, if that is not the one which the spec would give."""
 
 
 def read_history(revisions: Iterable[ControllerRevision]) -> list[StoredTemplates]:
@@ -48,12 +52,14 @@ def read_history(revisions: Iterable[ControllerRevision]) -> list[StoredTemplate
     return history
 
 
-def unchecked_model(owner: Object, raw: Json, running: Collection[str] = ()) -> Model:
+def unchecked_model(
+    owner: Object, raw: Json, running: Collection[str] = (), kept_name: str = ""
+) -> Model:
     """Reads a spec that was valid once, whether or not this release would refuse it."""
     spec = with_defaults(raw, BOOSTER_SPEC)
     backend = spec["backend"]
     workers = workers_of(backend)
-    name = serving_name(owner.name, backend, workers, running)
+    name = kept_name or serving_name(owner.name, backend, workers, running)
     return Model(owner.name, spec, workers, name)
 
 

@@ -52,8 +52,6 @@ class Observed:
     write_error: str = ""
     """Why a child cannot be written."""
     url: str = ""
-    former: Status | None = None
-    """The status of the ModelServing which a renamed backend had, for as long as it still runs."""
     deleting: str = ""
     """What to say of a model that is being deleted."""
     selector: str = ""
@@ -61,7 +59,7 @@ class Observed:
     may_lack_edit: bool = False
     """The templates were adopted from pods that may come from an earlier spec."""
     stale: bool = False
-    """Serving is down, so `serving` and `former` are only its last report."""
+    """Serving is down, so `serving` is only its last report."""
 
 
 def is_marked_stale(booster: ModelBooster) -> bool:
@@ -181,7 +179,7 @@ def _active(serving: Status | None, observed: Observed) -> tuple[str, str]:
 
 def _with_pod_failure(reason: str, message: str, observed: Observed) -> tuple[str, str]:
     """Adds what is wrong with the running pods, where the reason is about something else."""
-    source = observed.former or (observed.serving if observed.invalid else None)
+    source = observed.serving if observed.invalid else None
     available = source.condition(AVAILABLE) if source else None
     if source and available and (stored := read_stored(available, source.failure)):
         about_spec = available.reason == Reason.INVALID_SPEC
@@ -196,17 +194,18 @@ def _model_status(
 ) -> ModelStatus:
     base = (observed.serving.model_status if observed.serving else None) or _NOTHING_YET
     reason, message = active
-    former = observed.former.model_status if observed.former else None
-    if former and former.available and not base.available:
-        target = base.states.active_model_state if base.states else ""
-        base = replace(base, available=True, states=States(ModelState.LOADED, target))
     if reason == reasons.STATUS_STALE:
         return replace(
             base, transition_status=Transition.IN_PROGRESS, last_failure_info=None, progress=None
         )
     if reason == reasons.MODEL_PROCESSING:
         return replace(
-            base, transition_status=Transition.IN_PROGRESS, last_failure_info=None, rollback=None
+            base,
+            transition_status=Transition.IN_PROGRESS,
+            last_failure_info=None,
+            rollback=None,
+            # One without a step has failed, which is over once the model is merely on its way.
+            update=base.update if base.update and base.update.step else None,
         )
     if reason not in _OWN_REASONS:
         info = base.last_failure_info
