@@ -291,9 +291,7 @@ def test_a_rename_with_a_mistake_leaves_the_former_model_running(stack):
 def test_render_prints_the_pods_that_are_created_also_from_kubectl_get(stack):
     def render(text):
         result = CliRunner().invoke(app, ["render", "-n", stack.namespace, "-"], input=text)
-        assert result.exit_code == 0
-        (warning,) = result.stderr.splitlines()
-        assert "warning: an update takes the model's only group down" in warning
+        assert (result.exit_code, result.stderr) == (0, "")
         return result.stdout
 
     def run(*arguments, stdin=None):

@@ -120,7 +120,9 @@ def test_a_failure_that_may_pass_hides_none_that_will_not(stack):
 
 
 def test_mistakes_are_named(stack):
-    stack.create_ready(booster("twin"), serving("twin"))
+    by_role = {"replicas": 3, "rolloutStrategy": {"type": "RoleRollingUpdate"}}
+    limited = serving("limited", role(maxUnavailable=1), **by_role)
+    stack.create_ready(booster("twin"), serving("twin"), limited)
     for arguments, code, words in (
         (["wait", "absent"], 4, "there is no ModelBooster or ModelServing absent in namespace"),
         (["restart", "ms/absent"], 4, "there is no ModelServing absent"),
@@ -129,7 +131,8 @@ def test_mistakes_are_named(stack):
         (["wait", "deployment/twin"], 2, "must be modelbooster or modelserving"),
         (["wait", "mb/twin", "--timeout=30"], 2, "--timeout must be a duration"),
         (["restart", "twin-b"], 1, "restart modelbooster/twin instead"),
-        (["restart", "ms/twin"], 0, "an update takes the model's only group down"),
+        (["restart", "limited"], 1, "takes all of the model's groups down at once"),
+        (["restart", "ms/twin"], 0, "without room for the new pods beside the old"),
     ):
         result = plainserve(stack, *arguments)
         assert (result.exit_code, words in result.stderr) == (code, True), result.stderr

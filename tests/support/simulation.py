@@ -69,7 +69,7 @@ class World:
         """The truth, by slot. The planner sees it only through the store."""
         self.events = deque()
         self.failures, self.may_update = {}, True
-        self.exhausted, self.blocked = {}, ()
+        self.exhausted, self.blocked, self.rejections = {}, (), {}
         self._versions = itertools.count(1)
         self._manifest, self._workload = manifest, Workload(manifest, self.now)
         self.current_revision = ""
@@ -121,9 +121,8 @@ class World:
         refusal = None if self.may_update else Failure("PodCreationFailed", "", "")
         taken = Failure("PodCreationFailed", "", "", cause="NameTaken")
         state.specs.dry_run = DryRunResult(rejection=refusal)
-        state.backoff.record(
-            {Slot(group, "", 0, 0): taken for group in self.blocked}, self.exhausted
-        )
+        held = {Slot(group, "", 0, 0): taken for group in self.blocked}
+        state.backoff.record(held | self.rejections, self.exhausted)
         decided = workload.plan(self.store.all(), dict(self.failures), self.now)
         self.current_revision = decided.context.current_revision
         existing = ObservedDependents(dict(workload.revisions), {}, None)
@@ -194,6 +193,14 @@ class World:
             build.waiting("CrashLoopBackOff"), build.exited(self.seconds), restarts=2
         )
         self.set_status(slot, build.pod(state, since=self.seconds))
+
+    def refuse(self, slot, message, **status):
+        """The scheduler finds no node for the pod."""
+        refusal = build.condition(
+            "PodScheduled", False, self.seconds, reason="Unschedulable", message=message
+        )
+        like = build.pod(conditions=[refusal], phase="Pending", **status)
+        self._store(slot, replace(self.pods[slot], status=like.status))
 
     def terminate(self, slot):
         if not self.pods[slot].terminating:

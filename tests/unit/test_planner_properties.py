@@ -8,22 +8,23 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from plainserve.api import labels, names
+from plainserve.api.status import UpdateStep
+from plainserve_serving.planner import last_group
 from tests.support import pods as build
 from tests.support.manifests import role, rolling, serving
 from tests.support.simulation import World
 
 CHOICE = st.integers(0, 99)
+REFUSALS = ["1 Too many pods", "1 node(s) didn't match Pod's node affinity/selector"]
 
 
 @st.composite
 def specs(draw):
-    by_role = draw(st.booleans())
+    by_role, has_limit = draw(st.booleans()), draw(st.booleans())
     roles = []
     for name in draw(st.sampled_from([["a"], ["a"], ["a", "b"], ["b", "a"]])):
-        limits = {
-            "maxUnavailable": draw(st.integers(1, 2)),
-            "partition": draw(st.sampled_from([0, 0, 1])),
-        }
+        limits = {"partition": draw(st.sampled_from([0, 0, 1]))}
+        limits |= {"maxUnavailable": draw(st.integers(1, 2))} if has_limit else {}
         count, workers, version = (
             draw(st.sampled_from([1, 1, 2, 3, 0])),
             draw(st.integers(0, 1)),
@@ -35,19 +36,20 @@ def specs(draw):
             )
         )
     surge = draw(st.integers(0, 2))
-    by_group = rolling(
-        maxSurge=surge,
-        maxUnavailable=draw(st.integers(0 if surge else 1, 2)),
-        partition=draw(st.sampled_from([0, 0, 1, 2])),
-    )
+    pace = {"maxSurge": surge, "maxUnavailable": draw(st.integers(0 if surge else 1, 2))}
+    by_group = rolling(partition=draw(st.sampled_from([0, 0, 1, 2])), **pace if has_limit else {})
     policies = ["None", "RoleRecreate"] + ([] if by_role else ["ServingGroupRecreate"])
     return serving(
         "m",
         *roles,
-        replicas=draw(st.sampled_from([3, 2, 1, 4, 0])),
+        replicas=draw(st.sampled_from([3, 2, 1, 4, 0] if has_limit else [1, 1, 2, 3, 0])),
         recoveryPolicy=draw(st.sampled_from(policies)),
         rolloutStrategy={"type": "RoleRollingUpdate"} if by_role else by_group,
     )
+
+
+def most_groups(target):
+    return target.count + (1 if target.surges else target.max_surge)
 
 
 def role_hash(pod):
@@ -109,6 +111,16 @@ class Planner(RuleBasedStateMachine):
         else:
             getattr(self.world, fault)(slot)
 
+    @rule(message=st.sampled_from(REFUSALS))
+    def refuse_new_pods(self, message):
+        for slot, pod in list(self.world.pods.items()):
+            if not pod.status.conditions:
+                self.world.refuse(slot, message)
+        self.world.deliver()
+        for seconds in (0, 200, 5):
+            self.world.seconds += seconds
+            self.reconcile(None)
+
     @rule(count=st.none() | st.integers(1, 4))
     def deliver_events(self, count):
         self.world.deliver(count)
@@ -139,13 +151,35 @@ class Planner(RuleBasedStateMachine):
         self.check_budget(seen, going, before, decided)
         self.check_surge(seen, before, decided)
         self.check_partition(before, decided)
+        self.check_last_group(seen, going, before, decided)
         self.doomed |= going
         world.execute(decided, writes)
 
     def check_surge(self, seen, before, decided):
         target, had = self.world.spec.groups, {slot.group for slot in seen} | set(before.groups)
         if set(decided.layout.groups) - had:
-            assert len(decided.layout.groups) <= target.count + target.max_surge
+            assert len(decided.layout.groups) <= most_groups(target)
+
+    def check_last_group(self, seen, going, before, decided):
+        """By default, a sound model goes down only after the status has said that it will."""
+        spec = self.world.spec
+        policies = spec.roles.values() if spec.by_role else [spec.groups]
+        counts = [spec.groups.count, *(target.count for target in spec.roles.values())]
+        if not all(target.keeps_last for target in policies) or not all(counts):
+            return
+        had, has = (
+            whole_replicas(seen, self.sizes, doomed)
+            for doomed in (self.doomed, self.doomed | going)
+        )
+
+        def serving(replicas):
+            roles = [(key[0], key[1]) for key in replicas]
+            return {g for g, _ in roles if {r for n, r in roles if n == g} == set(spec.roles)}
+
+        if any(self.was_sound(g, seen, before, had) for g in serving(had)) and not serving(has):
+            is_scale_down = spec.groups.partition or any(t.partition for t in policies)
+            step = last_group.step_of(before, decided.context).step
+            assert step is UpdateStep.IN_PLACE or is_scale_down or decided.recreations
 
     def check_partition(self, before, decided):
         """What a partition protects, and is still there, keeps its templates."""
@@ -187,10 +221,7 @@ class Planner(RuleBasedStateMachine):
                 by_group[group].add(name)
             return by_group
 
-        if (
-            len({slot.group for slot in seen} | set(before.groups))
-            > spec.groups.count + spec.groups.max_surge
-        ):
+        if len({slot.group for slot in seen} | set(before.groups)) > most_groups(spec.groups):
             return
         was, now = serving_groups(had), serving_groups(has)
         updated = [g for g in was if g not in now and self.was_sound(g, seen, before, had)]

@@ -140,9 +140,6 @@ def test_errors_have_the_file_the_line_and_the_users_path(tmp_path):
         "models.yaml:10: spec.backend.workers[0].image: is required: name the engine's image",
         'models.yaml:26: warning: spec.backend.workers[0].image: "vllm" changes over time, and a '
         "new build may refuse these flags; name a version",
-        "models.yaml:17: warning: an update takes the model's only group down; with room for a "
-        "second, set maxSurge: 1 and maxUnavailable: 0 in "
-        "rolloutStrategy.rollingUpdateConfiguration",
         "absent: cannot be read: No such file or directory",
         ".: is a directory; name the files in it",
     ]
@@ -311,9 +308,13 @@ def test_each_example_is_valid(file):
 @pytest.mark.parametrize(
     ("manifest", "advice"),
     [
-        (booster("m"), "maxSurge: 1"),
-        (serving("m", rolloutStrategy=rolling(maxSurge=1)), "maxUnavailable: 0"),
-        (serving("m", rolloutStrategy={"type": "RoleRollingUpdate"}), "the role leader"),
+        (booster("m", rolloutStrategy=rolling(maxUnavailable=1)), "remove maxUnavailable"),
+        (
+            serving("m", role(maxUnavailable=1), rolloutStrategy={"type": "RoleRollingUpdate"}),
+            "the role leader",
+        ),
+        (booster("m"), ""),
+        (booster("m", rolloutStrategy={"type": "RoleRollingUpdate"}), ""),
         (serving("m", role(replicas=2), rolloutStrategy={"type": "RoleRollingUpdate"}), ""),
         (booster("m", rolloutStrategy=rolling(maxSurge=1, maxUnavailable=0)), ""),
         (booster("m", replicas=2), ""),

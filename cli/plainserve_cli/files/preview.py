@@ -154,8 +154,8 @@ def _booster(owner: Object, spec: Json, settings: Settings) -> Preview:
     picked = picked and (settings.other_scheduler or picked)
     children = children_of(owner, model, settings.images, picked, templates)
     serving, generated = children.serving, children.serving["spec"]
-    notes = serving["metadata"]["annotations"]
-    child = Object(ObjectMeta(model.child_name, owner.namespace, UID, annotations=notes))
+    marks = {field: serving["metadata"][field] for field in ("labels", "annotations")}
+    child = Object(ObjectMeta(model.child_name, owner.namespace, UID, **marks))
     try:
         serving_spec = accept_spec(
             child, generated, settings.max_pods, has_volcano=settings.has_volcano

@@ -25,7 +25,7 @@ from plainserve.kube.informer import list_all
 from plainserve.validation.violation import InvalidSpecError
 from plainserve_cli.exits import CommandError, Exit
 from plainserve_cli.reports.query import Query
-from plainserve_serving.public import Spec, read_spec
+from plainserve_serving.public import Spec, is_of_booster, read_spec
 
 T = TypeVar("T", bound=Object)
 
@@ -256,10 +256,10 @@ def check_editable(workload: OwnWorkload, command: str) -> None:
 
 def serving_spec(workload: OwnWorkload) -> Spec | None:
     """The spec of its ModelServing as serving reads it. None if there is no valid one."""
-    if workload.serving is None:
+    if (serving := workload.serving) is None:
         return None
     try:
-        return read_spec(workload.serving.name, workload.serving.decode_spec())
+        return read_spec(serving.name, serving.decode_spec(), of_booster=is_of_booster(serving))
     except InvalidSpecError:
         return None
 

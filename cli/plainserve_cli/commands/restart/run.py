@@ -8,7 +8,7 @@ from plainserve.api.meta import Json, utc_now
 from plainserve.kube.client import Client
 from plainserve.kube.errors import ApiError, KubeError
 from plainserve_cli import terminal
-from plainserve_cli.downtime import downtime_warning
+from plainserve_cli.downtime import defeats_groups, downtime_warning, room_warning
 from plainserve_cli.exits import CommandError, Exit
 from plainserve_cli.reports import display
 from plainserve_cli.reports.loader import (
@@ -38,6 +38,8 @@ def _check(workload: OwnWorkload) -> None:
     if workload.condition and workload.has_invalid_spec():
         problem = f"no pod is replaced while the spec is invalid: {workload.condition.message}"
         raise CommandError(problem, Exit.FAILING)
+    if (spec := serving_spec(workload)) and defeats_groups(spec):
+        raise CommandError(downtime_warning(spec), Exit.FAILING)
 
 
 async def _write_restarted_at(client: Client, workload: OwnWorkload) -> None:
@@ -56,7 +58,7 @@ async def _write_restarted_at(client: Client, workload: OwnWorkload) -> None:
 def _warnings(workload: OwnWorkload) -> Iterator[str]:
     if (spec := serving_spec(workload)) is None:
         return
-    if warning := downtime_warning(spec):
+    if warning := downtime_warning(spec) or room_warning(spec):
         yield f"warning: {warning}"
     if has_partition(spec):
         yield "warning: the pods inside the partition are not replaced until it is lowered"
