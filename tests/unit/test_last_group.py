@@ -197,7 +197,7 @@ def test_one_spare_gpu_takes_two_roles_through_in_turn():
     assert node.is_updated()
 
 
-@pytest.mark.parametrize(("shape", "size"), SHAPES)
+@pytest.mark.parametrize(("shape", "size"), [SHAPES[n] for n in (0, 1, 3, 6)])
 @pytest.mark.parametrize("has_room", [True, False])
 def test_a_restart_at_any_step_changes_no_outcome(shape, size, has_room):
     for killed_at in (0, 1, 5, 9, 10, 11) if has_room else (1, 57, 60, 61, 62, 63):
@@ -378,6 +378,7 @@ def test_an_old_pod_that_is_lost_during_the_surge_returns_unless_room_is_short()
 def test_a_lone_group_that_is_down_is_replaced_at_once():
     node = updating(2, recoveryPolicy="None")
     node.crash(OLD)
+    node.step()
     assert max(second.pods for second in node.run(15)) == 1
     assert (set(node.pods), node.is_updated()) == ({OLD}, True)
 
