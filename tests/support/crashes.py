@@ -87,22 +87,24 @@ class Account:
         plane.write_kubeconfig(self.kubeconfig, token=token)
 
     def grant(self, *resources, verbs=("get", "list", "watch")):
+        return self.grant_rules([{"apiGroups": ["*"], "resources": resources, "verbs": verbs}])
+
+    def grant_rules(self, rules):
         metadata = {"name": f"{self._name}-{uuid.uuid4().hex[:8]}"}
-        rule = {"apiGroups": ["*"], "resources": resources, "verbs": verbs}
-        self._cluster.create(_ROLE, "", {"metadata": metadata, "rules": [rule]})
+        self._cluster.create(_ROLE, "", {"metadata": metadata, "rules": rules})
         binding = {
             "metadata": metadata,
             "roleRef": {"kind": _ROLE.name} | metadata,
             "subjects": [{"kind": "ServiceAccount", "name": self._name, "namespace": "default"}],
         }
         self._cluster.create(_BINDING, "", binding)
-        wait_until(lambda: self._may(verbs[0], resources[0]), "the grant to take effect")
+        wait_until(lambda: self._may(rules[0]), "the grant to take effect")
         return self
 
-    def _may(self, verb, resource):
+    def _may(self, rule):
         user = f"system:serviceaccount:default:{self._name}"
-        review = {
-            "spec": {"user": user, "resourceAttributes": {"verb": verb, "resource": resource}}
-        }
+        group, resource, verb = (rule[field][-1] for field in ("apiGroups", "resources", "verbs"))
+        asked = {"group": group, "resource": resource, "verb": verb}
+        review = {"spec": {"user": user, "resourceAttributes": asked}}
         path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
         return self._cluster.request("POST", path, review)["status"]["allowed"]

@@ -14,9 +14,16 @@ from plainserve.api import labels
 from plainserve.api.kinds import ControllerRevision, ModelBooster, ModelServing
 from plainserve.api.meta import Object, ObjectMeta
 from plainserve.api.revisions import encode
-from plainserve_booster.public import Existing, Images, desired_of
+from plainserve_booster.public import (
+    Existing,
+    Images,
+    by_serving_revision,
+    changes_between,
+    desired_of,
+)
 from plainserve_booster.revisions.adoption import MAY_LACK_EDIT
 from plainserve_serving.manifests.children import with_present_helper
+from plainserve_serving.public import read_spec
 from plainserve_serving.spec.revisions import revision_of
 from tests.support.manifests import booster, disaggregated, worker
 
@@ -33,13 +40,17 @@ def decoded(record, manifest):
 
 
 def desired(manifest, images=NEW, *, serving=None, after=None, observed=True, uid="uid-1", **more):
-    """`after` is an earlier result, whose revision has been stored."""
+    """`after` has earlier results, the last first, whose revisions have been stored."""
     metadata = {"name": "m", "namespace": "ns", "uid": uid, "generation": 2}
     status = manifest.get("status", {}) | {"observedGeneration": 2 if observed else 1}
     owner = decoded(ModelBooster, manifest | {"metadata": metadata, "status": status})
     running = {serving["metadata"]["name"]: decoded(ModelServing, serving)} if serving else {}
-    revisions = [ControllerRevision(ObjectMeta(), encode(after.stored))] if after else []
-    return desired_of(owner, images, Existing(running, revisions, **more))
+    earlier = after if isinstance(after, list) else [after] if after else []
+    return desired_of(owner, images, Existing(running, revisions_of(*earlier), **more))
+
+
+def revisions_of(*results):
+    return [ControllerRevision(ObjectMeta(), encode(result.stored)) for result in results]
 
 
 def roles(serving):
@@ -209,6 +220,77 @@ def test_only_a_helper_that_cannot_be_pulled_costs_a_model_its_templates(contain
     status = {"modelStatus": {"available": False, "lastFailureInfo": failure}}
     result = desired(manifest, serving=before.children.serving | {"status": status}, after=before)
     assert (result.stored == before.stored) is stays
+
+
+def adopted_and_then(manifest, *, observed=True):
+    """The templates of the earlier release, and those of an edit that has been written since."""
+    first = desired(booster("m"), serving=PLAIN, observed=observed)
+    return first, desired(manifest, serving=first.children.serving, after=first)
+
+
+@pytest.mark.parametrize(
+    ("edited", "undone"),
+    [
+        (booster("m", worker(config={"seed": 1})), booster("m")),
+        (booster("m", restartedAt="now"), booster("m", restartedAt="never")),
+    ],
+)
+def test_a_former_spec_gets_its_former_templates_back(edited, undone):
+    first, second = adopted_and_then(edited)
+    assert not keeps_pods(second, PLAIN)
+    result = desired(undone, serving=second.children.serving, after=[second, first])
+    assert (keeps_pods(result, PLAIN), result.revision_name) == (True, first.revision_name)
+
+
+@pytest.mark.parametrize(("current", "comes_back"), [("former", True), ("new", False)])
+def test_templates_that_may_lack_an_edit_come_back_only_while_they_run(current, comes_back):
+    first, second = adopted_and_then(booster("m", worker(config={"seed": 1})), observed=False)
+    status = {"status": {"currentRevision": current, "updateRevision": "new"}}
+    result = desired(booster("m"), serving=second.children.serving | status, after=[second, first])
+    assert keeps_pods(result, PLAIN) is comes_back
+
+
+@pytest.mark.parametrize("is_lost_in_both", [False, True])
+def test_a_lost_restart_is_not_undone_by_the_revision_before_it(is_lost_in_both):
+    first, second = adopted_and_then(booster("m", restartedAt="now"))
+    serving = copy.deepcopy(second.children.serving)
+    if is_lost_in_both:
+        del serving["spec"]["restartedAt"]
+    result = desired(booster("m"), serving=serving, after=[second, first])
+    assert result.revision_name == second.revision_name
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [booster("m", restartedAt="now"), booster("m", worker(pods=2)), disaggregated("m")],
+)
+def test_stored_templates_tell_which_revision_serving_makes_of_them(manifest):
+    result = desired(manifest)
+    revision = read_spec("m-b", result.children.serving["spec"]).revision
+    assert list(by_serving_revision(revisions_of(result))) == [revision.name]
+
+
+NEWER = "plainserve: an earlier release's pods → this release's"
+
+
+@pytest.mark.parametrize(
+    ("manifest", "images", "lines"),
+    [
+        (booster("m", restartedAt="now"), OLD, ["a restart at now"]),
+        (booster("m", restartedAt="now"), NEW, ["a restart at now", NEWER]),
+        (booster("m", hangTimeoutSeconds=30), NEW, ["hangTimeoutSeconds: (unset) → 30", NEWER]),
+        (
+            booster("m"),
+            Images(helper="old", runtime="r"),
+            ["plainserve[--runtime-image]: (unset) → r"],
+        ),
+    ],
+)
+def test_what_no_edit_of_the_spec_has_changed_is_named(manifest, images, lines):
+    first = desired(booster("m"), OLD)
+    second = desired(manifest, images, after=first)
+    specs = by_serving_revision(revisions_of(second, first))
+    assert changes_between(*specs.values()).lines() == lines
 
 
 def stored_and_new_pod(now, **pod_spec):
