@@ -105,8 +105,8 @@ spec:
                 properties:
                   name:
                     type: string
-                    description: A part of the pods' names. A new name replaces all pods at once, with
-                      no rolling update.
+                    description: A part of the names of the ModelServing and its pods. A new name is rolled
+                      out like any edit, and they keep the names that they have.
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     default: default
                   type:

@@ -12,7 +12,7 @@ from plainserve_cli.main import app
 from plainserve_localcluster.processes import wait_until
 from tests.support.conversion import EXAMPLES, models_in
 from tests.support.manifests import booster, image, role, serving, template, worker
-from tests.support.models import QUOTA, new_namespace, uid, uids
+from tests.support.models import QUOTA, new_namespace, uids
 from tests.support.spec_cases import with_backend
 from tests.support.stack import kubectl, running_stack
 from tests.support.status_rules import conditions, main_condition, words
@@ -127,8 +127,9 @@ def test_what_a_user_adds_to_the_service_outlasts_repairs_and_edits(stack):
     stack.patch(kinds.SERVICE, service, {"spec": {"selector": {"a": "b"}}})
     wait_until(lambda: spec() == theirs, "the selector to be repaired")
     model.set("backend/workers/0/config", {"port": 8443, "ssl-certfile": "/c"})
-    theirs["ports"][1] |= {"name": "https", "port": 8443, "targetPort": 8443}
-    wait_until(lambda: spec() == theirs, "the model's port to move")
+    theirs["ports"][1] |= {"name": "https"}
+    wait_until(lambda: spec()["ports"] == theirs["ports"], "the model's new scheme")
+    assert spec() | {"selector": theirs["selector"]} == theirs
 
 
 def test_a_service_that_is_pointed_at_another_host_is_repaired(stack):
@@ -252,28 +253,6 @@ def test_no_template_joins_another_models_service(stack):
     assert endpoints(stack, "copied") == {"copied-b-0-leader-0-0"}
 
 
-def test_the_service_stays_with_the_former_backend_until_that_goes(stack):
-    (model,) = stack.create_ready(booster("moving"))
-    refused = worker(podTemplate={"spec": {"dnsPolicy": "None"}})
-    model.patch({"spec": {"backend": {"name": "c", "workers": [refused]}}})
-    model.wait_reason("InvalidSpec")
-    stack.settle()
-    assert endpoints(stack, "moving") == {"moving-b-0-leader-0-0"}
-    model.set("backend/workers/0", worker())
-    wait_until(lambda: endpoints(stack, "moving") == {"moving-c-0-leader-0-0"}, "the new pod")
-
-
-def test_a_renamed_backend_replaces_the_serving(stack):
-    (model,) = stack.create_ready(booster("renamed"))
-    old, service = model.serving, uid(stack.get(kinds.SERVICE, "renamed"))
-    model.set("backend/name", "c")
-    model.wait_pod()
-    model.wait_ready()
-    old.wait_pods(0)
-    assert old.get() is None
-    assert uid(stack.get(kinds.SERVICE, "renamed")) == service
-
-
 def test_a_rename_with_a_mistake_leaves_the_former_model_running(stack):
     (model,) = stack.create_ready(booster("misrenamed"))
     old = model.serving
@@ -285,7 +264,9 @@ def test_a_rename_with_a_mistake_leaves_the_former_model_running(stack):
     assert (bool(old.get()), uids(old.pods())) == (True, pods)
     model.set("backend/workers/0/podTemplate", {})
     model.wait_ready()
-    old.wait_pods(0)
+    (pod,) = old.wait_pods(1).values()
+    assert pod["metadata"]["labels"][labels.BACKEND_NAME] == "c"
+    assert endpoints(stack, "misrenamed") == {pod["metadata"]["name"]}
 
 
 def test_render_prints_the_pods_that_are_created_also_from_kubectl_get(stack):

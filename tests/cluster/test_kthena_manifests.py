@@ -167,8 +167,8 @@ def test_the_route_follows_the_booster_and_not_its_editors(stack):
     wait_until(lambda: route() == before, "the repair")
     model.patch({"spec": {"name": "public", "backend": {"name": "c"}}})
     wait_until(lambda: route().get("modelName") == "public", "the new route")
-    assert route()["rules"][0]["targetModels"][0]["modelServerName"] == "routed-c"
-    assert list(stack.list(kinds.MODEL_SERVER, f"{labels.MODEL_NAME}=routed")) == ["routed-c"]
+    assert route()["rules"][0]["targetModels"][0]["modelServerName"] == "routed-b"
+    assert list(stack.list(kinds.MODEL_SERVER, f"{labels.MODEL_NAME}=routed")) == ["routed-b"]
 
 
 @pytest.mark.usefixtures("early")

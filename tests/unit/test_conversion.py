@@ -202,7 +202,12 @@ def test_only_entry_pods_get_requests():
     entries = {labels.MODEL_UID: "uid-1", labels.SERVING_NAME: "m-b", labels.ENTRY: "true"}
     assert children.server["spec"]["workloadSelector"] == {"matchLabels": entries}
     assert children.service["spec"]["selector"] == entries
-    assert children.service["spec"]["ports"][0]["targetPort"] == 9000
+    (role,) = children.serving["spec"]["template"]["roles"]
+    (port,) = role["entryTemplate"]["spec"]["containers"][0]["ports"]
+    assert (children.service["spec"]["ports"][0]["targetPort"], 9000) == (
+        port["name"],
+        port["containerPort"],
+    )
     assert children.url == "http://m.ns.svc:9000"
 
 

@@ -34,7 +34,6 @@ def test_a_renamed_backend_keeps_its_pods_until_the_new_ones_can_be_created(stac
     refused = worker(podTemplate=REFUSED)
     for name in ("a", "c"):
         model.patch({"spec": {"backend": {"name": name, "workers": [refused]}}})
-        model.wait_reason("PodCreationFailed", f"{model.name}-{name}-0-leader-0-0")
         model.wait_reason("PodCreationFailed", 'RuntimeClass "absent" not found')
     stack.restart(stack.services.booster)
     stack.settle()
@@ -42,25 +41,7 @@ def test_a_renamed_backend_keeps_its_pods_until_the_new_ones_can_be_created(stac
 
     model.set("backend/workers/0", worker())
     model.wait_ready()
-    former.wait_pods(0)
-
-
-def test_the_service_keeps_its_port_until_the_new_pods_serve(stack):
-    (model,) = stack.create_ready(booster("moved", replicas=2))
-
-    def ports():
-        (port,) = stack.get(kinds.SERVICE, model.name)["spec"]["ports"]
-        return {port["port"], port["targetPort"], int(model.status["url"].rpartition(":")[2])}
-
-    for edit, reason in (
-        (worker(podTemplate=REFUSED), "PodCreationFailed"),
-        (worker("image-not-found"), "ImagePullFailed"),
-    ):
-        model.set("backend/workers/0", edit | {"config": {"port": 9000}})
-        model.wait_reason(reason)
-        assert ports() == {8000}
-    model.set("backend/workers/0", worker(config={"port": 9000}))
-    wait_until(lambda: ports() == {9000}, "the new port")
+    assert uids(former.wait_pods(2)).items().isdisjoint(pods.items())
 
 
 @pytest.mark.parametrize("answer", [webhook.deny, webhook.deny_with_conflict, webhook.fail])

@@ -83,8 +83,8 @@ def _backend(types: Sequence[BackendType]) -> Json:
         "The model and the engine that serves it.",
         ("type", "modelURI", "workers"),
         name=string(
-            "A part of the pods' names."
-            " A new name replaces all pods at once, with no rolling update.",
+            "A part of the names of the ModelServing and its pods."
+            " A new name is rolled out like any edit, and they keep the names that they have.",
             pattern=LABEL,
             default="default",
         ),

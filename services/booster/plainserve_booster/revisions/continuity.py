@@ -34,7 +34,10 @@ def serving_name(history: Sequence[StoredTemplates], running: Mapping[str, Model
 
 
 def service_port(
-    booster: ModelBooster, serving: ModelServing | None, services: Iterable[ObjectWithSpec]
+    booster: ModelBooster,
+    serving: ModelServing | None,
+    services: Iterable[ObjectWithSpec],
+    history: Sequence[StoredTemplates],
 ) -> int:
     """The port that callers know, or 0 for a new model. An edit of the Service does not move it."""
     for url in (booster.status.url, serving and serving.metadata.annotations.get(labels.URL)):
@@ -43,7 +46,8 @@ def service_port(
                 return known
     specs = (service.decode_spec() for service in services if service.name == booster.name)
     ports = (port for spec in specs for port in spec.get("ports", ()))
-    return next((port["port"] for port in ports if port.get("name") in SERVICE_PORT_NAMES), 0)
+    ours = (port["port"] for port in ports if port.get("name") in SERVICE_PORT_NAMES)
+    return next(ours, history[0].service_port if history else 0)
 
 
 def listeners(booster: Object, history: Sequence[StoredTemplates]) -> dict[str, Listener]:

@@ -124,25 +124,24 @@ def _choose_templates(
     def of_these_pods(candidates: Iterable[StoredTemplates | None]) -> list[StoredTemplates]:
         return [each for each in candidates if each and uid_in(each.templates.values()) == uid]
 
+    def with_what_is_kept(stored: StoredTemplates) -> StoredTemplates:
+        """A restore may bring the ModelBooster back before the children that show these."""
+        port = continuity.service_port(booster, serving, existing.services, history)
+        port = 0 if port == model.workers[-1].config.port else port
+        return msgspec.structs.replace(stored, serving_name=model.kept_name, service_port=port)
+
     restored = existing.restored.get(model.child_name, ())
     candidates = _still_of_use(of_these_pods(history), serving)
     if not candidates or (serving and _is_unrecorded(serving, candidates)):
         adopted = adopt(booster, model, images, serving, restored, generate)
-        adopted = adopted and msgspec.structs.replace(adopted, serving_name=model.kept_name)
-        candidates = of_these_pods([adopted]) + candidates
+        candidates = of_these_pods([adopted and with_what_is_kept(adopted)]) + candidates
     fitting = next((c for c in candidates if still_fits(c, owner, model, images, generate)), None)
     if fitting and not cannot_pull_helper(fitting.templates, serving):
         return fitting
     names = continuity.former_names(booster, model, history, serving)
-    renamed = replace(model, former_names=names)
-    return StoredTemplates(
-        model.spec,
-        images.chosen_downloader,
-        images.runtime,
-        templates_of(owner, renamed, images) if names else generate(),
-        former_names=names,
-        serving_name=model.kept_name,
-    )
+    new = templates_of(owner, replace(model, former_names=names), images) if names else generate()
+    flags = images.chosen_downloader, images.runtime
+    return with_what_is_kept(StoredTemplates(model.spec, *flags, new, former_names=names))
 
 
 def _still_of_use(
@@ -207,7 +206,7 @@ def _desired(
     model = replace(model, former_names=stored.former_names)
     revision, listener = serving_revision(stored), Listener.of(model, stored.templates)
     serving = existing.running.get(model.child_name)
-    port = continuity.service_port(booster, serving, existing.services) or listener.port
+    port = continuity.service_port(booster, serving, existing.services, history) or listener.port
     children = children_of(booster, model, images, picked_scheduler, stored.templates, port)
     children.serving["metadata"]["annotations"] |= helper_annotation([stored, *history], images)
     text = b"" if model.spec == stored.spec else msgspec.json.encode(model.spec, order="sorted")

@@ -41,6 +41,8 @@ class StoredTemplates(msgspec.Struct, frozen=True, rename="camel", omit_defaults
     """The model's earlier names in requests, to which these pods answer too."""
     serving_name: str = ""
     """The name of the ModelServing, if that is not the one which the spec would give."""
+    service_port: int = 0
+    """The Service's own port, if that is not the engine's."""
 
 
 def read_history(revisions: Iterable[ControllerRevision]) -> list[StoredTemplates]:
