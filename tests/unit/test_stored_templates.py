@@ -270,7 +270,7 @@ def test_stored_templates_tell_which_revision_serving_makes_of_them(manifest):
     assert list(by_serving_revision(revisions_of(result))) == [revision.name]
 
 
-NEWER = "plainserve: an earlier release's pods → this release's"
+NEWER = "plainserve: one release's pod templates → another's"
 
 
 @pytest.mark.parametrize(

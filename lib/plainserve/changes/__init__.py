@@ -69,8 +69,8 @@ def revision_changes(before: Sequence[Json], after: Sequence[Json]) -> Changes:
 def role_differences(before: Sequence[Json], after: Sequence[Json]) -> list[Difference]:
     """The paths leave out `entryTemplate` and `spec`, and the name of a lone role."""
     old, new = ({role["name"]: _role(role) for role in roles} for roles in (before, after))
-    restarts = ({RESTART: _restart_of(roles)} for roles in (before, after))
-    found = [*differences(*restarts), *differences(*_without_lone_name(old, new))]
+    restart = differences(_restart_of(before), _restart_of(after), (RESTART,))
+    found = [*restart, *differences(*_without_lone_name(old, new))]
     return found or [*differences({"roles": list(old)}, {"roles": list(new)})]
 
 
@@ -110,8 +110,9 @@ def booster_differences(before: Json, after: Json, *, settings: bool = False) ->
     The paths leave out `backend`, and the type of a lone worker.
     """
     workers = _without_lone_name(_workers(before), _workers(after))
-    own = (_without(_booster(spec), *(() if settings else _SETTINGS)) for spec in (before, after))
-    return [*differences(*workers), *differences(*own)]
+    left_out = () if settings else _SETTINGS
+    old, new = (_without(_booster(spec), *left_out) for spec in (before, after))
+    return [*differences(*workers), *differences(old, new)]
 
 
 def _booster(spec: Json) -> Json:

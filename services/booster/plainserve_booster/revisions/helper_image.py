@@ -53,6 +53,10 @@ def cannot_pull_helper(templates: Templates, serving: ModelServing | None) -> bo
     )
 
 
+def helper_images(stored: StoredTemplates) -> set[str]:
+    return {step["image"] for step, is_helper in _steps(stored) if is_helper}
+
+
 def runs_helper(step: Json) -> bool:
     return "".join(step.get("command") or ()).startswith("plainserve-")
 

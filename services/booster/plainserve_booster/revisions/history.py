@@ -17,17 +17,17 @@ from plainserve.api.revisions import is_copy
 from plainserve.api.status import Update
 from plainserve.changes import RESTART, Changes, booster_differences, bounded
 from plainserve.changes.fields import Difference
-from plainserve_booster.revisions.helper_image import runs_helper
+from plainserve_booster.revisions.helper_image import helper_images
 from plainserve_booster.revisions.stored_templates import (
     MALFORMED,
     StoredTemplates,
-    init_containers,
     read_history,
     serving_revision,
 )
 
 _KEPT = 10
-_NEWER_RELEASE = Difference(("plainserve",), "an earlier release's pods", "this release's")
+# It names no direction, since an undo may go back to the pods of an earlier one.
+_OTHER_RELEASE = Difference(("plainserve",), "one release's pod templates", "another's")
 
 
 class FormerSpec(NamedTuple):
@@ -65,13 +65,13 @@ def changes_between(before: FormerSpec | None, after: FormerSpec | None) -> Chan
     try:
         found = [*booster_differences(before.spec, after.spec), *_flag_differences(old, new)]
         is_explained = any(difference.path != (RESTART,) for difference in found)
-        helpers = _helpers(old), _helpers(new)
+        helpers = helper_images(old), helper_images(new)
     except MALFORMED:
         return None
     # Each release names a new helper image, so that shows one even beside an edit.
     has_other_helper = all(helpers) and helpers[0].isdisjoint(helpers[1])
     if old.templates != new.templates and (has_other_helper or not is_explained):
-        found.append(_NEWER_RELEASE)
+        found.append(_OTHER_RELEASE)
     return bounded(found)
 
 
@@ -82,10 +82,6 @@ def _flag_differences(old: StoredTemplates, new: StoredTemplates) -> Iterator[Di
     ):
         if before != after:
             yield Difference(("plainserve", flag), before or None, after or None)
-
-
-def _helpers(stored: StoredTemplates) -> set[str]:
-    return {step["image"] for step in init_containers(stored.templates) if runs_helper(step)}
 
 
 def superfluous(
