@@ -374,4 +374,5 @@ def test_an_update_waits_while_its_pod_group_would_be_refused(stack):
         model.set("template/roles/0", role(version=2))
         model.wait_reason("PodCreationFailed", "the PodGroup cannot be created")
         assert not model.deleted_pods()
-    model.wait_pod(replacing=before)
+    model.wait_ready()
+    assert uid(model.only_pod()) != uid(before)

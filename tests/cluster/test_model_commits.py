@@ -103,7 +103,7 @@ def test_an_update_of_one_role_keeps_the_commit_of_the_other(stack, download):
     model.wait_ready()
     wait_pinned(model)
     model.set("backend/workers/1/image", image("manual", version=2))
-    assert told(model.wait_pod("0-decode-0-0", replacing=pods["0-decode-0-0"])) == FIRST
+    assert told(model.wait_pod("0-decode-1-0")) == FIRST
 
 
 def test_a_commit_that_is_gone_is_given_up_once_no_pod_has_it(stack, download):

@@ -255,7 +255,7 @@ def test_an_update_whose_pods_would_be_refused_deletes_nothing(stack):
     }
     stack.cluster.create(SERVICE_ACCOUNT, stack.namespace, {"metadata": {"name": "late"}})
     model.wait_ready()
-    assert model.wait_pod()["spec"]["serviceAccountName"] == "late"
+    assert model.only_pod()["spec"]["serviceAccountName"] == "late"
 
 
 def test_another_pod_of_the_same_name_is_reported_and_never_touched(stack):

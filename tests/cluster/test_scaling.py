@@ -6,7 +6,7 @@ from plainserve.api import kinds, labels
 from plainserve_localcluster.processes import wait_until
 from tests.support.manifests import disaggregated, image, role, serving, template
 from tests.support.models import uid, uids
-from tests.support.rollouts import by_group, label, set_cost, versions
+from tests.support.rollouts import label, set_cost, versions
 from tests.support.status_rules import conditions, main_condition
 
 
@@ -74,7 +74,7 @@ def test_create_change_and_delete(stack):
     model.wait_ready()
     model.set("template/roles/0", role(version=2))
     model.wait_ready()
-    assert versions(model.pods()) == by_group(2)
+    assert versions(model.pods()) == {"1-leader-0-0": 2}
     model.delete()
     assert model.wait_pods(0) == {}
 

@@ -213,7 +213,7 @@ def test_a_lease_that_is_left_over_proves_nothing(stack):
 
 
 def test_the_old_pod_is_said_to_drain(stack):
-    (model,) = stack.create_ready(booster("slow"))
+    (model,) = stack.create_ready(booster("slow", rolloutStrategy=rolling(maxUnavailable=1)))
     pod = model.wait_pod()
     stack.kubelet.never_stops.add(uid(pod))
     model.set("backend/workers/0/image", image(version=2))

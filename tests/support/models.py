@@ -137,6 +137,11 @@ class Model:
 
         return self.wait_pods(there, f"the pod {slot}", seconds)[slot]
 
+    def only_pod(self):
+        """That of a model of one pod, whose ordinal an update changes."""
+        (pod,) = self.wait_pods(1).values()
+        return pod
+
     def versions(self):
         """Every stored state so far."""
         return self.models.history[self.kind.name].of(self.name)

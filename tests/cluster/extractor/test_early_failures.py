@@ -168,9 +168,8 @@ def test_an_update_is_not_rolled_back_while_its_node_is_coming(stack):
         *(booster(name, rolloutStrategy=strategy) for name in ("growing", "full"))
     )
     for model in models:
-        old = model.wait_pod()
         model.set("backend/workers/0/image", image("manual"))
-        pod = model.wait_pod(replacing=old)
+        pod = model.wait_pod("1-leader-0-0")
         if model is models[0]:
             warn(stack.cluster, pod, "Pod should schedule on", reason="Nominated", kind="Normal")
         play(stack.cluster, pod, "insufficient-gpu")

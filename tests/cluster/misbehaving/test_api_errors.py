@@ -46,7 +46,7 @@ def test_a_spec_that_the_cluster_made_invalid_runs_once_the_cluster_allows_it(ow
     stack.delete(LIMIT_RANGE, "small")
     for model in (edited, *new):
         model.wait_ready(90)
-    assert edited.wait_pod()["spec"]["containers"][0]["image"] == image(version=2)
+    assert edited.only_pod()["spec"]["containers"][0]["image"] == image(version=2)
 
 
 def answer(code, message):

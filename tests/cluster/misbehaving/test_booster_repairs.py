@@ -117,4 +117,4 @@ def test_a_spec_that_an_old_crd_refused_runs_once_the_crd_is_upgraded(programs, 
         plane.cluster.patch(CRD, "", kinds.MODEL_SERVING.crd_name, upgrade)
         for model in (edited, new):
             model.wait_ready(120)
-            assert model.wait_pod()["metadata"]["annotations"][labels.RESTARTED_AT] == "now"
+            assert model.only_pod()["metadata"]["annotations"][labels.RESTARTED_AT] == "now"

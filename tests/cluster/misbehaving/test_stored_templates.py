@@ -64,9 +64,9 @@ def test_removing_restarted_at_restarts_nothing(stack, build):
     field = "backend/restartedAt" if build is booster else "restartedAt"
 
     def restart(value):
-        before = model.wait_pod()
+        before = uid(model.only_pod())
         model.set(field, value)
-        model.wait_pod(replacing=before)
+        model.wait_pods(lambda pods: pods and before not in uids(pods).values())
         model.wait_ready()
         return uids(model.pods())
 

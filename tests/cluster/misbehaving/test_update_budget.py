@@ -97,7 +97,7 @@ def test_an_update_stores_a_pods_failure_before_it_deletes_the_pod(stack):
 
 
 def test_the_status_says_that_the_old_pod_is_draining(stack):
-    (model,) = stack.create_ready(booster("lingering"))
+    (model,) = stack.create_ready(booster("lingering", rolloutStrategy=rolling(maxUnavailable=1)))
     old = model.wait_pod()
     stack.kubelet.never_stops.add(uid(old))
     model.set("backend/workers/0/image", image("manual", version=2))
