@@ -23,7 +23,7 @@ groups:
       - alert: PlainserveModelDegraded
         expr: |
           max by (namespace, name) (
-            plainserve_serving_blocked{reason!="RolledBack"} unless plainserve_serving_waiting
+            plainserve_serving_blocked{reason!~"RolledBack|TrialFailed"} unless plainserve_serving_waiting
           )
           and on (namespace, name) plainserve_serving_groups{state="ready"} > 0
         for: 10m
@@ -119,6 +119,17 @@ groups:
           summary: >-
             {{ $labels.namespace }}/{{ $labels.name }} was rolled back: {{ $labels.reason }}
             {{- with $labels.cause }} ({{ . }}){{ end }}
+          description: "For the cause and the fix: plainserve why serving/{{ $labels.name }} -n {{ $labels.namespace }}"
+
+      # Fires when the trial of an edit has failed, and the spec still asks for that edit.
+      # The delay lets a Secret or an image arrive a little after the edit that needs it.
+      - alert: PlainserveTrialFailed
+        expr: max by (namespace, name) (plainserve_serving_blocked{reason="TrialFailed"})
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} has an edit that failed its trial"
           description: "For the cause and the fix: plainserve why serving/{{ $labels.name }} -n {{ $labels.namespace }}"
 
       # Fires when a ModelBooster's spec is invalid, or its children cannot be written.

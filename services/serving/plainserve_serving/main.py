@@ -18,6 +18,7 @@ from plainserve_serving.controller.caches import Caches
 from plainserve_serving.controller.deleted_models import LostPods
 from plainserve_serving.controller.status_loop import StatusLoop
 from plainserve_serving.controller.status_writer import StatusWriter
+from plainserve_serving.controller.trial_runner import TrialRunner
 from plainserve_serving.controller.workload_loop import WorkloadLoop
 from plainserve_serving.grpc import server
 from plainserve_serving.grpc.booster_client import SummarySender
@@ -29,6 +30,7 @@ from plainserve_serving.spec import DEFAULT_MAX_PODS
 def _build(options: argparse.Namespace, client: Client) -> process.Service:
     caches = Caches(client, options.namespace)
     workload_queue, status_queue = Controller("serving"), Controller("serving-status")
+    trial_queue = Controller("serving-trials")
     take_over = TakeOver(allowed=options.take_over)
     bursts, lost_pods = BurstDetector(), LostPods(client, caches)
     events = EventRecorder(client, bursts, kinds.MODEL_SERVING, "modelserving-controller")
@@ -46,6 +48,7 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
         writer = StatusWriter(client, caches, summaries, events, bursts, status_queue.add)
         status = StatusLoop(caches, subscription, writer, status_queue.add, workload_queue.add)
         budgets = BudgetKeeper(client, caches, namespace, events, bursts, options.budget_owner)
+        trials = TrialRunner(client, caches, subscription.trials, trial_queue, workload_queue.add)
         workload = WorkloadLoop(
             client, caches, status, events, take_over, budgets, options.max_pods
         )
@@ -60,6 +63,7 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
             tasks.create_task(writer.run())
             tasks.create_task(lost_pods.run())
             tasks.create_task(budgets.run())
+            tasks.create_task(trials.run())
 
     # The workload loop comes first, so that the status of an event mostly has its plan already.
     caches.notify(workload_queue, of_all_children=True)

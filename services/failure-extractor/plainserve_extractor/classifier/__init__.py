@@ -20,7 +20,7 @@ from plainserve.failure.ending import outlasts
 from plainserve.failure.lifetime import fault_of, merge_failure
 from plainserve_extractor.classifier import pod_rules
 from plainserve_extractor.classifier.classification import Classification, to_failure
-from plainserve_extractor.classifier.container_rules import container_failure
+from plainserve_extractor.classifier.container_rules import container_failure, has_no_objection
 from plainserve_extractor.classifier.pod_rules import Thresholds
 
 
@@ -44,7 +44,7 @@ class History:
 
 def classify(history: History | None, pod: Pod, now: datetime, thresholds: Thresholds) -> History:
     """The pod's history after this state. Pass None for a pod that has not been seen before."""
-    if pod.status.phase == "Succeeded" and is_trial(pod):
+    if pod.ended and is_trial(pod) and all(map(has_no_objection, pod.containers)):
         return History()
     history = _note_healthy_runs(history, pod)
     old = history.failure

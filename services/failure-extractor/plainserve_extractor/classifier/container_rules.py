@@ -10,6 +10,7 @@ from plainserve.adapters.membership import is_trial
 from plainserve.api.meta import EPOCH
 from plainserve.api.pod import ContainerStatus, Pod, Terminated
 from plainserve.api.reasons import Reason
+from plainserve.engines.trial import REFUSED
 from plainserve.failure.causes import HINTS, Source, rule_for
 from plainserve_extractor.classifier.classification import Classification
 from plainserve_extractor.diagnosis import Diagnosis, logs, signals, status_text
@@ -53,7 +54,8 @@ def container_failure(pod: Pod, healthy_restart_counts: Mapping[str, int]) -> Cl
             container.state.running
             and healthy_restart_counts.get(container.name) == container.restart_count
         )
-        and not (container.completed and (pod.runs_to_completion(container.name) or is_trial(pod)))
+        and not (container.completed and pod.runs_to_completion(container.name))
+        and not (is_trial(pod) and has_no_objection(container))
     ]
     rules: tuple[Callable[[Pod, ContainerStatus], Classification | None], ...] = (
         _image,
@@ -91,8 +93,6 @@ def may_have_served(pod: Pod, container: ContainerStatus, *, log_is_cut: bool) -
     run, changed = container.last_exit, pod.changed_at("Ready")
     if not (run and run.started_at and changed) or pod.runs_to_completion(container.name):
         return False
-    if is_trial(pod):
-        return False  # it is Ready while its checks run, but no Service selects it
     # A pod that was never Ready has had that condition since it was set up.
     if changed <= max(run.started_at, pod.changed_at("Initialized") or EPOCH):
         return pod.ready
@@ -100,8 +100,13 @@ def may_have_served(pod: Pod, container: ContainerStatus, *, log_is_cut: bool) -
     return log_is_cut or spec.readiness_probe is not None or spec.startup_probe is not None
 
 
-def is_downloader(init_container: ContainerStatus) -> bool:
-    name = init_container.name
+def has_no_objection(check: ContainerStatus) -> bool:
+    """A trial's container has ended, and has passed or could not tell."""
+    return check.state.terminated is not None and check.state.terminated.exit_code != REFUSED
+
+
+def is_downloader(container: ContainerStatus) -> bool:
+    name = container.name
     return name.endswith("downloader") or name == "storage-initializer"
 
 
@@ -173,7 +178,9 @@ def _out_of_memory(pod: Pod, container: ContainerStatus) -> Classification | Non
 
 def _initialisation(pod: Pod, container: ContainerStatus) -> Classification | None:
     run = _failed_run(pod, container)
-    if run is None or not pod.runs_to_completion(container.name):
+    # In a trial, the downloader runs beside the other checks.
+    is_step = pod.runs_to_completion(container.name) or (is_trial(pod) and is_downloader(container))
+    if run is None or not is_step:
         return None
     reason = Reason.DOWNLOADER_FAILED if is_downloader(container) else Reason.INIT_FAILED
     return _exit(

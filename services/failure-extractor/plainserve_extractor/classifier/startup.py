@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
+from plainserve.adapters.membership import is_trial
 from plainserve.api.meta import whole_seconds
 from plainserve.api.pod import ContainerStatus, Pod
 from plainserve.api.reasons import DISRUPTIONS
@@ -76,6 +77,8 @@ def _step(pod: Pod) -> Step | None:
         return Step(Stage.STARTING, last_step_at(pod), container.name, "events")
     if (since := container.running_since) is None:
         return None
+    if is_trial(pod) and is_downloader(container):
+        return Step(Stage.DOWNLOADING, since, container.name, "log")
     if not pod.runs_to_completion(container.name):
         return Step(Stage.STARTING, since, container.name, "log")
     if is_downloader(container):
@@ -89,6 +92,9 @@ def _awaited_container(pod: Pod) -> ContainerStatus | None:
         ends = pod.runs_to_completion(container.name)
         if not (container.completed if ends else container.state.running):
             return container
+    if is_trial(pod):
+        checks = [check for check in pod.status.container_statuses if not check.state.terminated]
+        return min(checks, key=lambda check: not is_downloader(check), default=None)
     unready = [container for container in pod.status.container_statuses if not container.ready]
     return min(unready, key=lambda container: container.name == "runtime", default=None)
 

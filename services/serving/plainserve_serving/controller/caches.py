@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from plainserve.adapters.membership import is_trial
 from plainserve.api import kinds, labels
 from plainserve.api.meta import Key, Object
 from plainserve.api.pod import Pod
@@ -29,8 +30,12 @@ def serving_key(child: Object) -> Key:
     return child.namespace, child.metadata.labels.get(labels.SERVING_NAME, "")
 
 
+def trial_key(pod: Pod) -> Key | None:
+    return (pod.namespace, pod.metadata.labels[labels.TRIAL_OF]) if is_trial(pod) else None
+
+
 class Caches:
-    """ModelServings, and the objects that carry the label of one."""
+    """ModelServings, the objects that carry the label of one, and the pods of their trials."""
 
     def __init__(self, client: Client, namespace: str) -> None:
         def children(kind: kinds.Kind[T]) -> Informer[T]:
@@ -59,6 +64,11 @@ class Caches:
             store.on_change(self._on_removal)
         self.on_pod_deleted: Callable[[Pod], None] = lambda _: None
         """Called when a terminating pod has gone, and not when a pod only loses its label."""
+        self.trial_pods = Informer(
+            client, kinds.POD, namespace=namespace, labels=labels.TRIAL_OF, parent_of=trial_key
+        )
+        self.trial_pods.store.on_change(self._on_trial_pod)
+        self.on_trial_change: Callable[[Key], None] = lambda _: None
 
     def all(self) -> list[Cache]:
         return [
@@ -68,6 +78,7 @@ class Caches:
             self.services,
             self.revisions,
             self.pod_groups,
+            self.trial_pods,
         ]
 
     def store(self, kind: kinds.Kind[T]) -> Store[T]:
@@ -92,6 +103,17 @@ class Caches:
             self._deletions_sent.pop(old.uid, None)
             if isinstance(old, Pod) and old.terminating:
                 self.on_pod_deleted(old)
+
+    def _on_trial_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if old is not None and new is None:
+            self._deletions_sent.pop(old.uid, None)
+        if (pod := new or old) and (key := trial_key(pod)):
+            self.on_trial_change(key)
+
+    def note_trial_deletion(self, pod: Pod) -> None:
+        cached = self.trial_pods.store.get(pod.key)
+        if cached is not None and cached.uid == pod.uid:
+            self._deletions_sent[pod.uid] = True
 
     def children_of(self, key: Key) -> Cached:
         return {kind: store.children(key) for kind, store in self._children.items()}
