@@ -46,13 +46,13 @@ class Second(NamedTuple):
 
 
 class Node(World):
-    """A scheduler, a kubelet and an extractor. A drain takes 2 s."""
+    """A scheduler, a kubelet and an extractor."""
 
     def __init__(self, manifest, gpus):
         super().__init__(manifest)
         self.gpus, self.refusal, self.cause = gpus, "", ""
         self.loads = self.reports = True
-        self._due = {}
+        self.drain_seconds, self._due = 2, {}
         self.run(20)
 
     def run(self, seconds):
@@ -84,16 +84,14 @@ class Node(World):
             if slot in self.pods and self.pods[slot].uid == failure.pod_uid
         }
         context = self.step().context
-        layout, failures = self.layout, (self.failures | self.rejections).items()
+        layout, failures = self.layout, self.failures | self.rejections
+        expected = last_group.awaiting_room(failures, layout, context)
         return Second(
             self._serving_groups(),
             len(self.pods),
             *last_group.step_of(layout, context),
-            any(
-                layout.replica(slot) and not last_group.awaits_room(slot, f, layout, context)
-                for slot, f in failures
-            ),
-            any(last_group.is_stranded(slot, f, layout) for slot, f in failures),
+            any(map(layout.replica, failures.keys() - expected)),
+            any(last_group.is_stranded(slot, f, layout) for slot, f in failures.items()),
         )
 
     def _serving_groups(self):
@@ -104,7 +102,8 @@ class Node(World):
 
     def _tend(self, slot, pod):
         if pod.terminating:
-            if self._due.setdefault(("end", pod.uid), self.seconds + 2) <= self.seconds:
+            drain = self.drain_seconds if pod.scheduled else 0
+            if self._due.setdefault(("end", pod.uid), self.seconds + drain) <= self.seconds:
                 self.remove(slot)
         elif not pod.scheduled:
             self._schedule(slot, pod)
@@ -184,6 +183,26 @@ def test_a_pod_without_gpus_gives_an_autoscaler_less_time():
 def test_room_for_a_part_of_the_group_is_no_room():
     node = updating(3, workers=1)
     assert first_down(node.run(80)) == 59
+    assert node.is_updated()
+
+
+def test_a_part_that_can_serve_loads_before_the_old_group_makes_way():
+    node = updating(4, each=3)
+    node.loads = False
+    seconds = node.run(70)
+    node.loads = True
+    seconds += node.run(30)
+    assert all(second.serving and not second.has_failed for second in seconds)
+    assert not any("down" in second.detail for second in seconds[2:])
+    assert node.is_updated()
+
+
+def test_an_edit_while_the_old_group_drains_still_expects_the_lack_of_room():
+    node = updating(1)
+    node.drain_seconds = 60
+    node.run(62)
+    node.edit(model(3))
+    assert not any(second.has_failed for second in node.run(75))
     assert node.is_updated()
 
 

@@ -2,8 +2,9 @@
 
 import pytest
 
+from plainserve.api.names import Slot
 from plainserve.failure import Failure
-from plainserve_serving.planner.room import NewPod, OldPod, shortage
+from plainserve_serving.planner.room import NewPod, OldPod, shortages
 from tests.support import pods as build
 from tests.support.manifests import template
 
@@ -13,7 +14,7 @@ NO_GPU = "0/3 nodes are available: 1 Insufficient nvidia.com/gpu, 2 node(s) had 
 GANG = "pod group is not ready, 2 Pending, 2 minAvailable"
 CLAIM = template(volumes=[{"name": "cache", "persistentVolumeClaim": {"claimName": "cache"}}])
 DEVICES = template(resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "gpu"}])
-PLAIN = template()
+PLAIN, SLOT = template(), Slot(1, "a", 0, 0)
 
 
 def with_container(fields, **spec):
@@ -45,8 +46,8 @@ def lacks(old, new, said=None, failure=None):
     refusal = build.condition("PodScheduled", False, reason="Unschedulable", message=said)
     pod = build.pod(conditions=[refusal], spec={"nodeName": ""}) if said else None
     running = build.pod(metadata={"labels": {"app": "m"}}, spec=old["spec"])
-    wanted = NewPod(new, pod, failure)
-    return shortage(wanted, [wanted], [OldPod(running, old, is_worker=False)])
+    found = shortages({SLOT: NewPod(new, pod, failure)}, [OldPod(running, old, is_worker=False)])
+    return found.get(SLOT, "")
 
 
 def not_helpful(reason):

@@ -120,6 +120,11 @@ class PlanInput:
             and (current is None or current.hash != replica.role_hash)
         )
 
+    def is_routed(self, role: str, replica: Replica) -> bool:
+        """It is outdated, and callers are still sent to it."""
+        is_old = not self.spec.is_current(role, replica.role_hash)
+        return is_old and replica.ready and replica.revision == self.routed_revision
+
     def group_unit(self, group: Group) -> RolloutUnit:
         ready = Counter(role for (role, _), replica in group.replicas.items() if replica.ready)
         wanted = {role: count for role, count in self.wanted_roles(group).items() if count}
@@ -165,12 +170,14 @@ class PlanInput:
     def is_paused(self, layout: Layout) -> bool:
         """What a partition protects is scaled to zero, and is to return on the current revision."""
         spec, before = self.spec, self.revision(self.current_revision)
-        if before is None or before.name == spec.revision.name or not spec.sets_partition:
+        if before is None or before.name == spec.revision.name:
+            return False
+        if not (partitioned := spec.partitioned_roles()):
             return False
         present = {entry.role for entry, _ in layout.replicas()}
         changed = {name for name, t in spec.revision.roles.items() if before.roles.get(name) != t}
         if spec.by_role:
-            return bool(changed - present)
+            return bool(changed.intersection(partitioned, before.roles) - present)
         return not present or bool(changed and changed.isdisjoint(present))
 
     def next_current_revision(self, layout: Layout) -> str:

@@ -16,5 +16,5 @@ def matches(selector: Json, own: Mapping[str, str]) -> bool:
         found = own.get(key) in expression["values"] if operator.endswith("In") else key in own
         return found == (operator in ("In", "Exists"))
 
-    wanted = selector.get("matchLabels", {})
-    return wanted.items() <= own.items() and all(map(holds, selector.get("matchExpressions", ())))
+    wanted, expressions = selector.get("matchLabels") or {}, selector.get("matchExpressions") or ()
+    return wanted.items() <= own.items() and all(map(holds, expressions))

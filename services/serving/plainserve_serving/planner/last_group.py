@@ -22,6 +22,7 @@ from plainserve_serving.planner import rollout, room
 from plainserve_serving.planner.context import Findings, PlanInput
 from plainserve_serving.planner.layout import Group, Handover, Layout, Replica, Stage
 from plainserve_serving.planner.room import NewPod, OldPod
+from plainserve_serving.spec import Spec
 
 # The cluster autoscaler looks every 10 s, at pods that are 2 s old, or 30 s if they ask for GPUs.
 # The extractor then needs up to a quarter of that time again to read its Event.
@@ -60,48 +61,63 @@ class _Sides(NamedTuple):
 def step_of(layout: Layout, context: PlanInput) -> Step:
     """For an update that is past its trial, until its new groups are ready."""
     spec = context.spec
-    groups = layout.groups.values() if spec.by_role or spec.groups.count == 1 else ()
-    handover = next((group.handover for group in groups if group.handover), None)
-    if handover is None:
-        is_held = bool(context.routed_revision) and rollout.awaits_callers(
-            layout.members(), context
-        )
-        return Step(UpdateStep.ROLLING, _AWAITS_CALLERS if is_held else "")
-    unit = "replica" if spec.by_role else "group"
+    for group in layout.groups.values() if _may_hand_over(spec) else ():
+        if handover := group.handover:
+            step = UpdateStep.IN_PLACE if handover.stage in _IN_PLACE else UpdateStep.SURGE
+            serves = not spec.by_role and context.group_unit(group).serving
+            return Step(step, _detail(handover, "replica" if spec.by_role else "group", serves))
+    is_held = context.routed_revision and rollout.awaits_callers(layout.members(), context)
+    return Step(UpdateStep.ROLLING, _AWAITS_CALLERS if is_held else "")
+
+
+def _detail(handover: Handover, unit: str, new_one_serves: bool) -> str:
     lack = f"There is no room for the new {unit} beside the old one"
     lack += f": {handover.shortage}." if handover.shortage else "."
     until = f"until the new {unit} is ready"
     match handover.stage:
         case Stage.STARTING:
-            detail = f"The old {unit} keeps serving {until}."
+            return f"The old {unit} keeps serving {until}."
         case Stage.AWAITS_NODE:
-            detail = f"Room for the new {unit} is on its way. The old one keeps serving meanwhile."
+            return f"Room for the new {unit} is on its way. The old one keeps serving meanwhile."
+        case _ if new_one_serves:
+            return f"{lack} The part that fits serves, while the old {unit} makes way for the rest."
         case Stage.LACKS_ROOM:
-            detail = f"{lack} Unless room comes, the model will be down {until}."
+            return f"{lack} Unless room comes, the model will be down {until}."
         case Stage.ANNOUNCED:
-            detail = f"{lack} The old {unit} makes way, so the model will be down {until}."
+            return f"{lack} The old {unit} makes way, so the model will be down {until}."
         case _:
-            detail = f"{lack} The old {unit} has made way, so the model is down {until}."
-    return Step(UpdateStep.IN_PLACE if handover.stage in _IN_PLACE else UpdateStep.SURGE, detail)
+            return f"{lack} The old {unit} has made way, so the model is down {until}."
+
+
+def awaiting_room(
+    failures: Mapping[Slot, Failure], layout: Layout, context: PlanInput
+) -> set[Slot]:
+    """The failures that are only a lack of room which the update expects, and is about to end."""
+    found: set[Slot] = set()
+    for group in filter(None, map(layout.groups.get, {slot.group for slot in failures})):
+        if group.handover is None:
+            continue
+        sides = _sides(group, layout, context)
+        new = _new_pods(sides, context)
+        own = {
+            slot: new[slot]._replace(failure=failure)
+            for slot, failure in failures.items()
+            if slot in new and room.is_about_room(failure)
+        }
+        short = room.shortages(new | own, _old_pods(sides, context))
+        is_coming = group.handover.stage in (Stage.DRAINING, Stage.PLACING)
+        found.update(
+            slot for slot, pod in own.items() if is_coming or slot in short or _is_past(pod)
+        )
+    return found
 
 
 def awaits_room(slot: Slot, failure: Failure, layout: Layout, context: PlanInput) -> bool:
-    """The failure is only a lack of room that the update expects, and is about to end."""
-    group = layout.groups.get(slot.group)
-    if group is None or group.handover is None or not room.is_about_room(failure):
-        return False
-    sides = _sides(group, layout, context)
-    new = _new_pods(sides, context)
-    if slot not in new:
-        return False
-    wanted = new[slot]._replace(failure=failure)
-    if _is_past(wanted) or group.handover.stage in (Stage.DRAINING, Stage.PLACING):
-        return True
-    return bool(room.shortage(wanted, list(new.values()), _old_pods(sides, context)))
+    return bool(awaiting_room({slot: failure}, layout, context))
 
 
 def is_stranded(slot: Slot, failure: Failure, layout: Layout) -> bool:
-    """The old pods have made way, and it has not helped. The model is down for nothing."""
+    """The old pods have made way, and it has not helped."""
     group = layout.groups.get(slot.group)
     stage = group.handover.stage if group and group.handover else None
     return stage is Stage.STRANDED and room.is_about_room(failure) and not is_wait(failure)
@@ -110,14 +126,16 @@ def is_stranded(slot: Slot, failure: Failure, layout: Layout) -> bool:
 def hand_over(layout: Layout, context: PlanInput, findings: Findings) -> None:
     """Takes each handover one step further."""
     spec = context.spec
-    if not (spec.groups.surges or any(policy.surges for policy in spec.roles.values())):
+    if not _may_hand_over(spec):
         for group in layout.groups.values():
             group.handover = None
         return
     for group in list(layout.groups.values()):
         before, sides = group.handover, _sides(group, layout, context)
         if before and before.revision != spec.revision.name:
-            before = None
+            # The old pods that are draining make way for a later edit just as well.
+            is_draining = before.stage is Stage.DRAINING
+            before = before._replace(revision=spec.revision.name) if is_draining else None
         if not sides.new:
             group.handover = None
         elif sides.old:
@@ -126,6 +144,10 @@ def hand_over(layout: Layout, context: PlanInput, findings: Findings) -> None:
             group.handover = _after_old(group, before, sides, layout, context, findings)
         else:
             group.handover = None
+
+
+def _may_hand_over(spec: Spec) -> bool:
+    return any(policy.surges for policy in (spec.groups, *spec.roles.values()))
 
 
 def _sides(group: Group, layout: Layout, context: PlanInput) -> _Sides:
@@ -152,7 +174,7 @@ def _beside_old(
     context: PlanInput,
     findings: Findings,
 ) -> Handover:
-    now, new = context.now, list(_new_pods(sides, context).values())
+    now, new = context.now, _new_pods(sides, context)
     shortage = _shortage(new, _old_pods(sides, context))
 
     def at(stage: Stage) -> Handover:
@@ -171,18 +193,15 @@ def _beside_old(
     if (shortage or has_begun) and not _serves(sides, layout, context):
         _make_way(sides, layout, context, findings)
         return at(Stage.DRAINING)
-    nominated = [
-        _refused_at(n.pod) + _NOMINATION_WAIT for n in new if n.pod and _is_nominated(n.pod)
-    ]
-    if any(n.failure and n.failure.cause == NODE_COMING for n in new) or not all(
-        map(is_due, nominated)
-    ):
+    nominated = (n.pod for n in new.values() if n.pod and _is_nominated(n.pod))
+    is_coming = any(n.failure and n.failure.cause == NODE_COMING for n in new.values())
+    if is_coming or not all(is_due(_refused_at(pod) + _NOMINATION_WAIT) for pod in nominated):
         return at(Stage.AWAITS_NODE)
-    if not shortage or _will_free_room(group, sides, layout, context):
+    if not shortage or _is_worth_waiting(group, sides, layout, context):
         return at(Stage.STARTING)
     if before is None or before.stage is not Stage.ANNOUNCED:
         waiting = at(Stage.LACKS_ROOM)
-        if not is_due(max(_end_of_wait(n, waiting.since) for n in new)):
+        if not is_due(max(_end_of_wait(n, waiting.since) for n in new.values())):
             return waiting
     announced = at(Stage.ANNOUNCED)
     if not is_due(announced.since + _NOTICE):
@@ -231,17 +250,18 @@ def _make_way(sides: _Sides, layout: Layout, context: PlanInput, findings: Findi
             rollout.retire(group, context)
 
 
-def _shortage(new: list[NewPod], old: list[OldPod]) -> str:
+def _shortage(new: Mapping[Slot, NewPod], old: list[OldPod]) -> str:
     """Empty unless room that the old pods hold is all that is wrong with the new ones."""
-    found = ""
-    for wanted in new:
-        if shortage := room.shortage(wanted, new, old):
-            found = found or shortage
-        elif room.refusal_of(wanted.pod) is not None or (
-            wanted.failure and not is_wait(wanted.failure) and not _is_past(wanted)
-        ):
-            return ""
-    return found
+    found = room.shortages(new, old)
+    if any(_has_failed(wanted) for slot, wanted in new.items() if slot not in found):
+        return ""
+    return found[min(found)] if found else ""
+
+
+def _has_failed(new: NewPod) -> bool:
+    if room.refusal_of(new.pod) is not None:
+        return True
+    return new.failure is not None and not (is_wait(new.failure) or _is_past(new))
 
 
 def _end_of_wait(new: NewPod, since: datetime) -> datetime:
@@ -257,17 +277,23 @@ def _end_of_wait(new: NewPod, since: datetime) -> datetime:
     return end if is_heard else max(end, since + _EXTRACTOR_WAIT)
 
 
-def _will_free_room(group: Group, sides: _Sides, layout: Layout, context: PlanInput) -> bool:
-    """Other old pods are going, or will be when another role's new replica has loaded."""
-    return _is_leaving(group, layout, context) or (
-        context.spec.by_role
-        and any(
-            sum(pod.scheduled and not pod.ended for pod in replica.pods.values()) == replica.size
-            and any(entry.role == old.role for old in sides.old)
-            and entry not in context.failures
-            for entry, replica in sides.new.items()
-        )
-    )
+def _is_worth_waiting(group: Group, sides: _Sides, layout: Layout, context: PlanInput) -> bool:
+    """Other old pods are going, or the new ones that did find room will spare the model a gap."""
+    if _is_leaving(group, layout, context):
+        return True
+    placed = {
+        entry.role
+        for entry, replica in sides.new.items()
+        if sum(pod.scheduled and not pod.ended for pod in replica.pods.values()) == replica.size
+        and entry not in context.failures
+    }
+    if context.spec.by_role:
+        # Once such a role's replica has loaded, its old one frees room for the next role.
+        return any(entry.role in placed for entry in sides.old)
+    # Replicas that a gangPolicy ties together may never be ready without each other.
+    is_tied = "gangPolicy" in context.spec.settings["template"]
+    can_serve = not is_tied and all(entry.role in placed for entry in sides.new)
+    return can_serve and not context.group_unit(group).serving
 
 
 def _is_leaving(group: Group, layout: Layout, context: PlanInput) -> bool:
@@ -329,8 +355,5 @@ def _slots(
     for entry, replica in replicas.items():
         template = context.template(entry.role, replica)
         for position in range(replica.size):
-            yield (
-                entry._replace(position=position),
-                replica,
-                template.at(position) if template else {},
-            )
+            slot = entry._replace(position=position)
+            yield slot, replica, template.at(position) if template else {}

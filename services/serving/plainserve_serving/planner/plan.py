@@ -12,6 +12,7 @@ from plainserve_serving.manifests.children import PodToCreate
 from plainserve_serving.planner import last_group, quota, recovery, rollout
 from plainserve_serving.planner.context import Findings, PlanInput, Preconditions
 from plainserve_serving.planner.layout import Group, Layout, observe
+from plainserve_serving.planner.role_turns import RoleTurns
 
 
 class Deletion(NamedTuple):
@@ -121,7 +122,7 @@ def _plan_each_group(
     findings: Findings,
 ) -> Plan:
     members = layout.members()
-    turns = rollout.RoleTurns(members, context)
+    turns = RoleTurns(members, context)
     for group in reversed(members):
         rollout.scale_roles(group, context, findings, turns)
     last_group.hand_over(layout, context, findings)

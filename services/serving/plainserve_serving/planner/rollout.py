@@ -1,12 +1,11 @@
 """Scales and updates a layout by the rolling rules: first its groups, then the roles in each."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from plainserve_serving.planner import rolling
 from plainserve_serving.planner.context import Findings, PlanInput
 from plainserve_serving.planner.layout import Group, Layout, Replica, ReplicaKey
-from plainserve_serving.planner.rolling import RolloutStep
+from plainserve_serving.planner.role_turns import RoleTurns
 from plainserve_serving.spec import RolloutPolicy, Spec
 
 # Twice what one reconcile creates. What a model costs then grows with the pods that the cluster
@@ -44,10 +43,9 @@ def scale_groups(layout: Layout, context: PlanInput, findings: Findings) -> bool
         updating=context.may_update and not spec.by_role,
     )
     if context.routed_revision and not spec.by_role:
-        staying = [group for group in members if group.ordinal not in moves.remove]
-        moves = moves.sparing(
-            _routed_groups(members, context) if _any_new_serves(staying, context) else ()
-        )
+        going = set(moves.remove)
+        if _any_new_serves((group for group in members if group.ordinal not in going), context):
+            moves = moves.sparing(_routed_groups(members, context))
     if moves.add:
         podless = sum(
             not (g.condemned or any(r.has_pods for r in g.replicas.values())) for g in members
@@ -72,7 +70,7 @@ def _routed_groups(groups: Iterable[Group], context: PlanInput) -> list[int]:
     return [
         group.ordinal
         for group in groups
-        if any(_is_routed(role, replica, context) for (role, _), replica in group.replicas.items())
+        if any(context.is_routed(role, replica) for (role, _), replica in group.replicas.items())
         and context.still_serves(group)
     ]
 
@@ -81,11 +79,6 @@ def awaits_callers(groups: Sequence[Group], context: PlanInput) -> bool:
     """The last old group stays only until callers have been sent to the new ones."""
     is_last = bool(context.routed_revision) and len(_routed_groups(groups, context)) == 1
     return is_last and _any_new_serves(groups, context)
-
-
-def _is_routed(role: str, replica: Replica, context: PlanInput) -> bool:
-    is_old = not context.spec.is_current(role, replica.role_hash)
-    return is_old and replica.ready and replica.revision == context.routed_revision
 
 
 def _any_new_serves(groups: Iterable[Group], context: PlanInput) -> bool:
@@ -121,67 +114,6 @@ def retire(group: Group, context: PlanInput) -> None:
     group.retired = True
 
 
-class RoleTurns:
-    """Keeps some group serving through a RoleRollingUpdate, which works on all groups at once.
-
-    A group is down while a role's only replica is replaced. So such groups take turns, and the last
-    one that serves gets a second replica of the role for that time.
-    """
-
-    def __init__(self, groups: Sequence[Group], context: PlanInput) -> None:
-        self._context = context
-        self._serving: set[int] = set()
-        self._updating: set[int] = set()
-        """The groups that are down, and that the update has not finished with."""
-        self._routed: Counter[str] = Counter()
-        """By role, the old replicas that callers are sent to, where a new one serves too."""
-        if not (context.spec.by_role and any(map(context.is_outdated, groups))):
-            return
-        self._serving = {group.ordinal for group in groups if context.still_serves(group)}
-        down = (group for group in groups if group.ordinal not in self._serving)
-        self._updating = {group.ordinal for group in down if self._is_unfinished(group)}
-        replicas = [(role, r) for group in groups for (role, _), r in group.replicas.items()]
-        new = {
-            role for role, r in replicas if r.ready and context.spec.is_current(role, r.role_hash)
-        }
-        self._routed.update(
-            role for role, r in replicas if role in new and _is_routed(role, r, context)
-        )
-
-    def decide(self, group: Group, role: str, leaving: Collection[int]) -> RolloutStep:
-        context, own = self._context, {group.ordinal}
-        target, units = context.spec.roles[role], context.replica_units(group, role)
-        serves, updating = own <= self._serving, context.may_update
-        if target.surges:
-            is_last = self._serving <= own
-            if is_last and (serves or len(units) > 1):
-                target = rolling.with_surge(target)
-            if serves and len(units) == 1 and not self._updating <= own:
-                updating = False
-        moves = rolling.decide(units, leaving, target, updating=updating)
-        moves = self._keep_routed(group, role, moves)
-        if target.surges and moves.update:
-            self._serving -= own
-            self._updating |= own
-        return moves
-
-    def _keep_routed(self, group: Group, role: str, moves: RolloutStep) -> RolloutStep:
-        if not (self._routed[role] and self._context.spec.roles[role].count):
-            return moves
-        routed = [n for n, r in group.of_role(role).items() if _is_routed(role, r, self._context)]
-        moves = moves.sparing(routed) if len(routed) == self._routed[role] else moves
-        self._routed[role] -= len({*moves.remove, *moves.update}.intersection(routed))
-        return moves
-
-    def _is_unfinished(self, group: Group) -> bool:
-        context = self._context
-        newest = context.spec.revision.name
-        return any(r.revision == newest and not r.ready for r in group.replicas.values()) or any(
-            rolling.stale(context.replica_units(group, role), target)
-            for role, target in context.spec.roles.items()
-        )
-
-
 def scale_roles(
     group: Group, context: PlanInput, findings: Findings, turns: RoleTurns | None = None
 ) -> None:
@@ -194,10 +126,8 @@ def scale_roles(
     for role, count in wanted.items():
         target = spec.roles[role] if spec.by_role else RolloutPolicy(count)
         present = group.of_role(role)
-        leaving = {
-            s.replica for s in group.condemned if s.role == role and s.replica not in present
-        }
-        leaving = set() if group.draining else leaving
+        condemned = () if group.draining else group.condemned
+        leaving = {s.replica for s in condemned if s.role == role and s.replica not in present}
         if spec.by_role and turns:
             moves = turns.decide(group, role, leaving)
         else:

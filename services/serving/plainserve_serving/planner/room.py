@@ -5,11 +5,13 @@ the pod. Where that leaves it open, the old pods count as the obstacle: otherwis
 fills its nodes could never be updated.
 """
 
+import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from plainserve.api.meta import Json
+from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
 from plainserve.api.reasons import Reason
 from plainserve.failure import Failure, quota
@@ -64,23 +66,28 @@ def refusal_of(pod: Pod | None) -> str | None:
     return condition.message if condition and condition.reason == "Unschedulable" else None
 
 
-def shortage(new: NewPod, peers: Sequence[NewPod], old: Sequence[OldPod]) -> str:
-    """What the pod lacks, as a clause. Empty unless the old pods' going could cure that.
-
-    `peers` has all the new pods, this one included.
-    """
-    failure, said = new.failure, refusal_of(new.pod)
+def shortages(new: Mapping[Slot, NewPod], old: Sequence[OldPod]) -> dict[Slot, str]:
+    """What each pod lacks, as a clause, where the old pods' going could cure that."""
     if not old:
-        return ""
-    if said is not None:
-        # Volcano says little on the pod, and the extractor adds the PodGroup's Event.
-        is_same = failure is not None and failure.reason == Reason.SCHEDULING_FAILED
-        return _scheduling(new.template, said, failure.evidence if failure and is_same else "", old)
+        return {}
+    # A group may have thousands of pods, but has few templates.
+    samples = list({id(held.template): held for held in old}.values())
+    frees_quota = functools.cache(lambda answer: _frees_quota(answer, new.values(), old))
+    found = {slot: _shortage(wanted, samples, frees_quota) for slot, wanted in new.items()}
+    return {slot: shortage for slot, shortage in found.items() if shortage}
+
+
+def _shortage(new: NewPod, old: Sequence[OldPod], frees_quota: Callable[[str], bool]) -> str:
+    failure, said = new.failure, refusal_of(new.pod)
+    # Volcano says little on the pod, and the extractor adds the PodGroup's Event. Its report may
+    # also be ahead of our watch.
+    is_reported = failure is not None and failure.reason == Reason.SCHEDULING_FAILED
+    if said is not None or (is_reported and not (new.pod and new.pod.scheduled)):
+        evidence = failure.evidence if failure and is_reported else ""
+        return _scheduling(new.template, said or "", evidence, old)
     if failure is None:
         return ""
-    if failure.reason == Reason.SCHEDULING_FAILED and not (new.pod and new.pod.scheduled):
-        return _scheduling(new.template, "", failure.evidence, old)  # the report outran our watch
-    if failure.cause == QUOTA_FULL and _frees_quota(failure.evidence, peers, old):
+    if failure.cause == QUOTA_FULL and frees_quota(failure.evidence):
         return "the namespace's quota is used up"
     if failure.cause == VOLUME_IN_USE and _shares_claim(new.template, old):
         return "its volume can be attached to only one node"
@@ -119,8 +126,9 @@ def _obstacles_on_node(template: Json, text: str, old: Sequence[OldPod]) -> Iter
     ):
         yield "its host port is taken"
     repels_old = "didn't match pod anti-affinity" in text and any(
-        label_selectors.matches(term.get("labelSelector") or {}, held.pod.metadata.labels)
+        label_selectors.matches(term["labelSelector"], held.pod.metadata.labels)
         for term in _anti_affinity(_spec(template))
+        if term.get("labelSelector") is not None
         for held in old
     )
     is_repelled = "existing pods anti-affinity" in text and any(map(_anti_affinity, specs))
@@ -142,7 +150,7 @@ def _has_devices(held: OldPod) -> bool:
     return extended or bool(held.pod.spec.resource_claims)
 
 
-def _frees_quota(answer: str, new: Sequence[NewPod], old: Sequence[OldPod]) -> bool:
+def _frees_quota(answer: str, new: Collection[NewPod], old: Sequence[OldPod]) -> bool:
     if quota.never_fits(answer):
         return False
     for entry, left in quota.room_left(answer).items():

@@ -79,12 +79,14 @@ class Spec:
         turned_off = self.settings.get("disruptionBudget", {}).get("maxUnavailable") == "100%"
         return not turned_off and role in self.roles and self.roles[role].count > 1
 
-    @property
-    def sets_partition(self) -> bool:
-        """Also where it is a percentage of no replicas."""
+    def partitioned_roles(self) -> set[str]:
+        """Those that a partition applies to, also where it is a percentage of no replicas."""
         pace = self.settings.get("rolloutStrategy", {}).get("rollingUpdateConfiguration", {})
-        limits = self.settings["template"]["roles"] if self.by_role else [pace]
-        return not all(rollout.is_zero(limit.get("partition")) for limit in limits)
+        return {
+            role["name"]
+            for role in self.settings["template"]["roles"]
+            if not rollout.is_zero((role if self.by_role else pace).get("partition"))
+        }
 
     def is_current(self, role: str, role_hash: str) -> bool:
         template = self.revision.roles.get(role)
