@@ -4,7 +4,7 @@ kind: PersistentVolumeClaim
 metadata:
   name: restricted-cache
 spec:
-  accessModes: [ReadWriteOnce] # several replicas, or a surge, need ReadWriteMany
+  accessModes: [ReadWriteOnce] # pods on several nodes need ReadWriteMany
   resources:
     requests:
       storage: 5Gi
