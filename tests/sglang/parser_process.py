@@ -7,6 +7,8 @@ import json
 import os
 import sys
 
+from tests.support import trial_fork
+
 
 def main():
     answers = os.fdopen(os.dup(1), "w", buffering=1)
@@ -23,10 +25,13 @@ def main():
     ]
     print(json.dumps(flags), file=answers)
     for line in sys.stdin:
-        errors = io.StringIO()
+        request, errors = json.loads(line), io.StringIO()
+        if "trial" in request:
+            print(json.dumps(trial_fork.run(request["trial"], request["env"])), file=answers)
+            continue
         try:
             with contextlib.redirect_stderr(errors):
-                answer = {"values": vars(parser.parse_args(json.loads(line)["arguments"]))}
+                answer = {"values": vars(parser.parse_args(request["arguments"]))}
         except (SystemExit, Exception) as error:
             answer = {"error": f"{error!r} {errors.getvalue()[-400:]}"}
         print(json.dumps(answer, default=str), file=answers)

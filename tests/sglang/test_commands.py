@@ -1,19 +1,11 @@
 """SGLang's real parser takes the generated commands, and reads the values that the user wrote."""
 
-import os
-from pathlib import Path
-
 import pytest
 
 from tests.support.conversion import EXAMPLES, command_line, model_path, models_in, roles
-from tests.support.engine_parser import VARIABLES, holds, running_parser
+from tests.support.engine_parser import VARIABLES, holds
 from tests.support.manifests import booster, worker
-
-
-@pytest.fixture(scope="module")
-def sglang():
-    with running_parser(os.environ["SGLANG_VENV"], Path(__file__).parent) as parser:
-        yield parser
+from tests.support.trials import pod_of
 
 
 def parse(sglang, template):
@@ -21,6 +13,8 @@ def parse(sglang, template):
     assert line[:3] == ["python3", "-m", "sglang.launch_server"]
     answer = sglang.answer(line[3:])
     assert "error" not in answer, (line, answer)
+    trial = sglang.trial(pod_of(template))
+    assert trial.verdict == "Passed", (line, trial)
     return answer["values"]
 
 

@@ -10,6 +10,8 @@ import json
 import os
 import sys
 
+from tests.support import trial_fork
+
 
 def plain(value):
     if dataclasses.is_dataclass(value):
@@ -21,8 +23,13 @@ def main():
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # vLLM logs to standard output
 
+    from vllm.entrypoints.cli import main as cli
     from vllm.entrypoints.cli.serve import ServeSubcommand
     from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+    # Loads what the whole command does, for the trials that are forked from here.
+    sys.argv = ["vllm"]
+    cli.main()
 
     parser, serve = FlexibleArgumentParser(), ServeSubcommand()
     actions = serve.subparser_init(parser.add_subparsers(dest="subparser"))._actions
@@ -30,6 +37,9 @@ def main():
     print(json.dumps(flags, default=plain), file=answers)
     for line in sys.stdin:
         request, errors = json.loads(line), io.StringIO()
+        if "trial" in request:
+            print(json.dumps(trial_fork.run(request["trial"], request["env"])), file=answers)
+            continue
         try:
             with contextlib.redirect_stderr(errors):
                 parsed = parser.parse_args(request["arguments"])

@@ -1,28 +1,22 @@
 """vLLM's real parser takes the generated commands, and reads the values that the user wrote."""
 
 import json
-import os
-from pathlib import Path
 
 import pytest
 
 from tests.support.conversion import EXAMPLES, command_line, convert, model_path, models_in, roles
-from tests.support.engine_parser import VARIABLES, holds, running_parser
+from tests.support.engine_parser import VARIABLES, holds
 from tests.support.manifests import booster, worker
+from tests.support.trials import pod_of
 from tests.support.upstream import upstream
-
-
-@pytest.fixture(scope="module")
-def vllm():
-    env = {"VLLM_TARGET_DEVICE": "cpu", "VLLM_NO_USAGE_STATS": "1"}
-    with running_parser(os.environ["VLLM_VENV"], Path(__file__).parent, **env) as parser:
-        yield parser
 
 
 def parse(vllm, template):
     line = command_line(template["spec"]["containers"][0], VARIABLES)
     answer = vllm.answer(line[line.index("vllm") + 1 :])
     assert "error" not in answer, (line, answer)
+    trial = vllm.trial(pod_of(template))
+    assert trial.verdict == "Passed", (line, trial)
     return answer["values"]
 
 
@@ -136,6 +130,9 @@ def test_every_switch_goes_both_ways(vllm, value):
         answer = vllm.answer(line[1:], validate=False)
         if answer.get("values", {}).get(flag["dest"]) is not value:
             wrong.append((name, answer.get("error")))
+        trial = vllm.trial(pod_of(role["entryTemplate"]))
+        if (trial.verdict == "Passed") == ("error" in vllm.answer(line[1:])):
+            wrong.append((name, trial))
     assert wrong == []
 
 

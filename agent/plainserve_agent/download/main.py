@@ -206,8 +206,8 @@ def _options() -> argparse.Namespace:
     add(
         "--trial",
         choices=("fetch", "check"),
-        help=f"for the trial of an edit: exit with {_REFUSED} if the source surely does not give "
-        "the model. With check, nothing is fetched or written",
+        help=f"try an edit, and exit with {_REFUSED} if the source surely does not give the model. "
+        "It says whether to fetch the files or only to ask for them",
     )
     return parser.parse_args()
 

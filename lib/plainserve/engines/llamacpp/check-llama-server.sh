@@ -73,7 +73,8 @@ for _ in 1 2 3 4 5 6 7 8; do
       [ "$meant" != "$flag" ] || meant=''
       end 78 "error: invalid argument: $flag${meant:+ (did you mean $meant?)}" ;;
     'error: invalid argument: '*)
-      # It may be a key.
+      # It may be a key, or what is left of a flag that we have taken out.
+      [ -z "$doubt" ] || break
       end 78 'error: unrecognized arguments: a value that belongs to no flag' ;;
     'error while handling '*) ;;
     *) break ;;
@@ -94,4 +95,4 @@ for _ in 1 2 3 4 5 6 7 8; do
     *) break ;;
   esac
 done
-end 1 "cannot tell: ${error:-$program did not get as far as its arguments}"
+end 1 "cannot tell: ${doubt:-${error:-$program did not get as far as its arguments}}"

@@ -29,9 +29,10 @@ SECONDS = 240
 REPORT = 9
 # The errors that depend on the text alone. A converter may also open a file or look for a device.
 OF_THE_TEXT = re.compile(
-    r"ambiguous option|the following arguments are required"
+    r"ambiguous option|the following arguments are required|(?:argument \S+ )?\S+ was removed in "
     r"|argument \S+ (?:invalid choice|expected |not allowed with|ignored explicit argument"
-    r"|invalid (?:int|float|loads|json\w*|human_readable\w*) value|Value .* cannot be converted to)"
+    r"|[Ii]nvalid (?:int|integer|float|loads|json\w*|human_readable\w*) value"
+    r"|Value .* cannot be converted to)"
     r"|.*\[type=(?:json_invalid|unexpected_keyword_argument|literal_error|\w+_parsing),"
 )
 # The kubelet has left it unexpanded, but the model's own pod may be given the variable.
