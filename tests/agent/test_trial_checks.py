@@ -173,9 +173,11 @@ def test_a_python_engine_gets_no_further_than_its_parser(tmp_path, arguments, ve
     assert not (tmp_path / "sglang/started").exists()
 
 
-def test_a_wrapper_in_the_engines_place_is_not_run(tmp_path):
-    write(tmp_path, {"vllm": f"#!/bin/sh\ntouch {tmp_path}/ran\n".encode()})
-    (tmp_path / "vllm").chmod(0o755)
-    outcome = try_it(model_pod(booster("m")), PATH=f"{tmp_path}:{PATH}")
-    assert outcome == ("Unknown", f"cannot tell: {tmp_path}/vllm is not the engine's own program\n")
+@pytest.mark.parametrize(("backend", "name"), [("vLLM", "vllm"), ("LlamaCpp", "llama-server")])
+def test_a_wrapper_in_the_engines_place_is_not_run(tmp_path, backend, name):
+    write(tmp_path, {name: f"#!/bin/sh\ntouch {tmp_path}/ran\n".encode()})
+    (tmp_path / name).chmod(0o755)
+    outcome = try_it(model_pod(booster("m", type=backend)), PATH=f"{tmp_path}:{PATH}")
+    assert outcome.verdict == "Unknown"
+    assert outcome.log.endswith(" is not the engine's own program\n")
     assert not (tmp_path / "ran").exists()

@@ -221,6 +221,13 @@ def test_a_path_is_looked_for_only_where_nothing_may_yet_make_it(spec, container
     assert ("weights" in subjects(pod)) == is_checked
 
 
+def test_so_is_one_in_the_image_unless_a_label_may_bring_a_volume():
+    pod = model_pod(booster("m", modelURI="file:///weights"))
+    assert "weights" in subjects(pod)
+    pod["metadata"]["labels"]["add-models"] = "true"
+    assert "weights" not in subjects(pod)
+
+
 @pytest.mark.parametrize(
     ("state", "phase", "verdict"),
     [

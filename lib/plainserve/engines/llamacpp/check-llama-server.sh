@@ -40,6 +40,12 @@ nearest() {
     END { print found }' 2>/dev/null
 }
 
+# A wrapper may have flags and effects of its own.
+case $(head -c 4 "$(command -v "$program")" 2>/dev/null) in
+  ?ELF) ;;
+  *) end 1 "cannot tell: $program is missing, or is not the engine's own program" ;;
+esac
+
 # The parser itself would empty the log file, and connect to the RPC servers.
 unset LLAMA_LOG_FILE LLAMA_ARG_LOG_FILE LLAMA_ARG_RPC
 left_out=' --log-file --log_file --rpc ' doubt=''

@@ -120,6 +120,10 @@ def main() -> None:
         del sys.path[0]  # the working directory, which a script does not import from
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    # As home.sh does for a user that the image does not know. The engine's imports need both.
+    os.environ.setdefault("USER", "engine")
+    if not os.access(os.environ.get("HOME", "/"), os.W_OK):
+        os.environ["HOME"] = os.environ.get("TMPDIR") or "/tmp"
     exec(engine_text, engine)
     sys.argv = line  # vLLM looks at it while it is imported
     line = engine["prepare"](line)

@@ -9,7 +9,9 @@ from importlib import import_module, metadata
 MARK = "--tensor-parallel-size"
 # The choices of a device are those of the platform. And an older `vllm serve` insists on a
 # positional model, which the module that its image runs does not.
-DOUBTFUL = re.compile(r"device\S* invalid choice|invalid choice: '(?:cuda|rocm|[hntx]pu)'|model_tag")
+DOUBTFUL = re.compile(
+    r"device\S* invalid choice|invalid choice: '(?:cuda|rocm|[hntx]pu)'|model_tag"
+)
 
 
 def prepare(line: list[str]) -> list[str]:

@@ -35,6 +35,7 @@ _FROM_THE_API = ("secret", "configMap", "projected")
 _SAME_EVERYWHERE = ("persistentVolumeClaim", "nfs", "image")
 # With these, an engine's code or flags may come from a volume.
 _SEARCH_PATHS = {"PATH", "PYTHONPATH", "PYTHONUSERBASE", "LD_PRELOAD"}
+_OUR_LABEL = re.compile(r"(?:[\w.]+\.volcano\.sh|plainserve\.io)/")
 _METADATA_FIELD = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]")
 
 
@@ -157,6 +158,8 @@ def _path(pod: Json, container: Json, engine: EngineCommand) -> list[Checker]:
         )
     elif any(f"{m['mountPath']}/".startswith(f"{path}/") for m in _mounts(container)):
         return []  # the kubelet makes the folders above a mount
+    elif not all(map(_OUR_LABEL.match, pod["metadata"]["labels"])):
+        return []  # any label may have a webhook mount a volume there
     made = _copy(pod, container, literal([*scripts.pasted("check-path.sh"), place, path]), _SMALL)
     made["name"] = f"{container['name'][:51]}-model-files"
     if any(other["name"] == made["name"] for other in all_of(spec)):
