@@ -114,7 +114,8 @@ spec:
                         pattern: ^(100|[0-9]{1,2})%$
                         minimum: 0
                       maxSurge:
-                        description: How many extra groups an update may run. Default 0.
+                        description: How many extra groups an update may run. Without it, only the last
+                          group that serves gets one beside it. 0 allows none.
                         anyOf:
                         - type: integer
                         - type: string

@@ -99,7 +99,9 @@ class Failure(_message.Message):
     workload_uid: _builtins.str
     """The workload's UID, where the pod's owner reference gives it."""
     workload_kind: _builtins.str
-    """The workload's kind, such as ModelServing."""
+    """The workload's kind, such as ModelServing. It is Trial for a pod that tries an edit, which
+    only WatchFailures reports.
+    """
     group: _builtins.str
     """The serving group, such as "demo-0"."""
     role: _builtins.str

@@ -40,7 +40,10 @@ ROLLOUT_STRATEGY = ruled(
                     "How many groups an update may leave unavailable. Without it, an update "
                     "takes one at a time, and keeps the last one that serves where it can."
                 ),
-                maxSurge=count_or_percent("How many extra groups an update may run. Default 0."),
+                maxSurge=count_or_percent(
+                    "How many extra groups an update may run. Without it, only the last group "
+                    "that serves gets one beside it. 0 allows none."
+                ),
                 partition=count_or_percent(
                     "How many groups, from the lowest ordinal up, keep their revision. Default 0."
                 ),
