@@ -24,6 +24,7 @@ from plainserve.api.meta import Json
 from plainserve.api.quantity import parse_quantity
 from plainserve.api.reasons import Reason
 from plainserve.api.status import ACTIVE
+from plainserve.engines.trial import REFUSED
 from plainserve_cli.exits import Exit
 from plainserve_localcluster import binaries
 from plainserve_localcluster.control_plane import ControlPlane
@@ -38,6 +39,10 @@ _GPUS_ON_THE_NODE = 8
 _MISSING_TAG = ":v99"
 _GATED = "hf://meta-llama/"
 _TOO_MANY_SEQUENCES = "4096"
+_MISSPELT = "max-num-sqes"
+# What the trial's checks say. Nothing runs here, so these follow the form of their real output.
+_NO_SUCH_FLAG = f"error: unrecognized arguments: --{_MISSPELT} (did you mean --max-num-seqs?)"
+_NO_ACCESS = "plainserve-download: error: [GatedModel] 401 Unauthorized: access is restricted"
 
 
 class Scene(NamedTuple):
@@ -51,32 +56,32 @@ def _spec(
     *,
     model: str = "hf://Qwen/Qwen2.5-0.5B-Instruct",
     image: str = "vllm/vllm-openai:v0.35.0",
-    gpus: int = 1,
+    flag: str = "max-num-seqs",
     sequences: int = 64,
 ) -> Json:
     worker = {
         "image": image,
-        "resources": {"limits": {"nvidia.com/gpu": gpus}},
-        "config": {"max-num-seqs": sequences},
+        "resources": {"limits": {"nvidia.com/gpu": 1}},
+        "config": {flag: sequences},
     }
     return {"backend": {"type": "vLLM", "modelURI": model, "workers": [worker]}}
 
 
 SCENES = (
     Scene("A healthy model", _spec(), reasons.MODEL_AVAILABLE),
-    Scene("Ask for 64 GPUs", _spec(gpus=64), Reason.SCHEDULING_FAILED),
+    Scene("Misspell a flag", _spec(flag=_MISSPELT), Reason.TRIAL_FAILED),
     Scene(
         "Name an image tag that does not exist",
         _spec(image=f"vllm/vllm-openai{_MISSING_TAG}"),
-        Reason.IMAGE_PULL_FAILED,
+        Reason.TRIAL_FAILED,
     ),
     Scene(
         "Download a gated model without a token",
         _spec(model=f"{_GATED}Llama-3.1-8B-Instruct"),
-        Reason.DOWNLOADER_FAILED,
+        Reason.TRIAL_FAILED,
     ),
     Scene(
-        "Batch more requests than fit in the GPU",
+        "Batch more requests than fit in the GPU, which only a real start shows",
         _spec(sequences=int(_TOO_MANY_SEQUENCES)),
         Reason.CRASHED,
     ),
@@ -99,9 +104,10 @@ def run_demo(console: Console, *, keep: bool) -> None:
             Services(plane.kubeconfig, directory, own={"extractor": ["--read-logs=false"]})
         )
         recordings = resources.files(__package__) / "recordings"
-        stack.enter_context(SimulatedKubelet(plane.cluster, "", recordings, _recording_for))
+        stack.enter_context(_Kubelet(plane.cluster, "", recordings, _recording_for))
         console.print(
-            "The kubelet is SIMULATED: it runs nothing, and replays pods recorded on a real node.",
+            "The kubelet is SIMULATED: it runs nothing. It replays pods recorded on a real node, "
+            "and makes up the answers of the checks in a trial.",
             style="yellow",
         )
         for number, scene in enumerate(SCENES, 1):
@@ -115,6 +121,26 @@ def run_demo(console: Console, *, keep: bool) -> None:
                 threading.Event().wait()
 
 
+class _Kubelet(SimulatedKubelet):
+    def play_trial(self, pod: Json) -> None:
+        checks = pod["spec"]["containers"]
+        if any(check["image"].endswith(_MISSING_TAG) for check in checks):
+            self.write(pod, self.states(pod, "image-not-found")[-1])
+        else:
+            self.end(pod, {c["name"]: (REFUSED, said) for c in checks if (said := _objection(c))})
+
+
+def _objection(check: Json) -> str:
+    if f"--{_MISSPELT}" in check["command"]:
+        return _NO_SUCH_FLAG
+    return _NO_ACCESS if _lacks_access(check) else ""
+
+
+def _lacks_access(downloader: Json) -> bool:
+    has_token = any(variable["name"] == "HF_TOKEN" for variable in downloader.get("env", ()))
+    return not has_token and any(word.startswith(_GATED) for word in downloader.get("args", ()))
+
+
 def _recording_for(pod: Json) -> str:
     """What the simulated kubelet plays. It goes by the pod alone, and so works under --keep too."""
     engine, downloader = (
@@ -122,15 +148,11 @@ def _recording_for(pod: Json) -> str:
         (pod["spec"].get("initContainers") or [{}])[0],
     )
     gpus = parse_quantity(engine.get("resources", {}).get("limits", {}).get("nvidia.com/gpu")) or 0
-    has_token = any(variable["name"] == "HF_TOKEN" for variable in downloader.get("env", ()))
     if gpus > _GPUS_ON_THE_NODE:
         return "insufficient-gpu"
     if engine["image"].endswith(_MISSING_TAG):
         return "image-not-found"
-    if (
-        any(argument.startswith(_GATED) for argument in downloader.get("args", ()))
-        and not has_token
-    ):
+    if _lacks_access(downloader):
         return "init-fails"
     arguments = " ".join(engine.get("args", ()))
     return "crashes" if f"--max-num-seqs {_TOO_MANY_SEQUENCES}" in arguments else "healthy"
