@@ -50,6 +50,27 @@ tests:
         exp_samples: [{labels: '{alertname="PlainserveModelRolledBack"}', value: 1}]
       - {expr: *about_models, eval_time: 21m}
 
+  - name: a failed trial warns once, unless it is cured soon
+    interval: 1m
+    input_series:
+      - {series: 'plainserve_serving_blocked{instance="a",namespace="ml",name="qwen",reason="TrialFailed"}', values: 1+0x20 stale}
+      - {series: 'plainserve_serving_blocked{instance="b",namespace="ml",name="qwen",reason="TrialFailed"}', values: 1+0x20 stale}
+      - {series: 'plainserve_serving_groups{namespace="ml",name="qwen",state="ready"}', values: 1+0x25}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: PlainserveTrialFailed}
+      - eval_time: 2m
+        alertname: PlainserveTrialFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ml, name: qwen}
+            exp_annotations:
+              summary: "ml/qwen has an edit that failed its trial"
+              description: "For the cause and the fix: plainserve why serving/qwen -n ml"
+    promql_expr_test:
+      - expr: *about_models
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="PlainserveTrialFailed"}', value: 1}]
+      - {expr: *about_models, eval_time: 21m}
+
   - name: a model that still serves only warns
     interval: 1m
     input_series:
