@@ -69,8 +69,14 @@ def narrowings(ours, theirs, path):
 
 
 def test_our_crds_are_a_superset_of_kthenas():
-    # Theirs is always volcano, and we pick volcano only where it is installed.
-    intended = {"ModelServing": [".spec.schedulerName has another default"], "ModelBooster": []}
+    # We pick volcano only where it is installed, and must see whether a limit is the user's own.
+    undefaulted = [
+        ".spec.rolloutStrategy.rollingUpdateConfiguration.maxUnavailable",
+        ".spec.schedulerName",
+        ".spec.template.roles[].maxUnavailable",
+    ]
+    differences = [f"{path} has another default" for path in undefaulted]
+    intended = {"ModelServing": differences, "ModelBooster": []}
     for ours, theirs in zip(crds.definitions(), upstream_crds("workload"), strict=True):
         assert ours["spec"]["names"].items() >= theirs["spec"]["names"].items()
         our_version, their_version = (crd["spec"]["versions"][0] for crd in (ours, theirs))
