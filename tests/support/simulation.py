@@ -7,12 +7,14 @@ from datetime import timedelta
 import msgspec
 from msgspec.structs import replace
 
-from plainserve.api import kinds, names
+from plainserve.api import kinds, labels, names
 from plainserve.api.kinds import ControllerRevision, ModelServing
 from plainserve.api.meta import Object, ObjectMeta
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
+from plainserve.api.revisions import accepted_order
 from plainserve.api.status import ServingStatus
+from plainserve.api.updates import Outcome, UpdateRecord
 from plainserve.failure import Failure
 from plainserve.kube.store import Store
 from plainserve_serving.controller.dry_run import DryRunResult
@@ -40,14 +42,21 @@ class Workload:
         self.edit(manifest, now)
 
     def edit(self, manifest, now):
-        """The spec passes its dry run, and its revision is stored at once."""
+        """The spec passes its dry run and its trial, and its revision is stored at once."""
         metadata = replace(OWNER.metadata, generation=self.stored.metadata.generation + 1)
         self.stored = ModelServing(metadata, msgspec.Raw(msgspec.json.encode(manifest["spec"])))
         specs = self.state.specs
         self.state.read_spec(self.stored, has_volcano=True)
         assert specs.untried, specs.violations
         specs.judge(specs.untried, DryRunResult(), now)
-        revision = children.controller_revision(OWNER, specs.spec.revision, {})
+        record = msgspec.json.encode(UpdateRecord(Outcome.ROLLING_OUT, now)).decode()
+        annotations = {
+            labels.UPDATE: record,
+            labels.ACCEPTED_ORDER: str(
+                1 + max(map(accepted_order, self.revisions.values()), default=0)
+            ),
+        }
+        revision = children.controller_revision(OWNER, specs.spec.revision, annotations)
         stored = msgspec.json.decode(msgspec.json.encode(revision), type=ControllerRevision)
         self.revisions[stored.name] = stored
 

@@ -1,9 +1,9 @@
-"""A rollback returns only to a revision that has served."""
+"""Which revision had served, by the status of a release that stored no records."""
 
 import pytest
 
 from plainserve.api.status import Component, ServingStatus
-from plainserve_serving.updates.rollback import last_good
+from plainserve_serving.updates.upgrade import last_good
 
 
 def status(*, ready, updated, latest_ready, groups=3, pods_per_group=1):

@@ -39,6 +39,8 @@ GROUP_REVISION = "plainserve.io/group-revision"
 ACCEPTED_SPEC = "plainserve.io/accepted-spec"
 # On the ControllerRevisions of valid specs: the highest number marks the last one.
 ACCEPTED_ORDER = "plainserve.io/accepted-order"
+# On a pod: how many of its restarts and recreations came before a long healthy time.
+FORGIVEN = "plainserve.io/forgiven-failures"
 # On a ControllerRevision: what was decided about the update to it.
 UPDATE = "plainserve.io/update"
 # The label of a trial's pod, with the ModelServing's name. It has none of the model's own labels.

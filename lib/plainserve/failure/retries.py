@@ -1,5 +1,6 @@
 """Whether another try can cure a failure. The causes are sorted in retries.toml."""
 
+from datetime import datetime, timedelta
 from importlib import resources
 
 import msgspec
@@ -9,11 +10,17 @@ from plainserve.api.pod import Pod
 from plainserve.failure import Failure
 
 MOST_TRIES = 3
+HEALTHY_FOR = timedelta(minutes=10)
+"""As with the kubelet's back-off, a pod that has been Ready for this long starts its count anew."""
+# A pod does not show for how long it had been Ready. A run of this length was more than a load.
+_LONG_RUN = timedelta(hours=1)
 
 
 class _Causes(msgspec.Struct, forbid_unknown_fields=True):
     futile: frozenset[str]
     passing: frozenset[str]
+    outside: frozenset[str]
+    unreachable: frozenset[str]
 
 
 _CAUSES = msgspec.toml.decode(
@@ -23,6 +30,10 @@ FUTILE = _CAUSES.futile
 """The causes that no retry can cure."""
 PASSING = _CAUSES.passing
 """The causes that may end by themselves."""
+UNREACHABLE = _CAUSES.unreachable
+"""The causes that an outage and a wrong address have in common."""
+OUTSIDE = _CAUSES.outside | UNREACHABLE
+"""The causes that would hit any revision of the model."""
 
 
 def is_trying(failure: Failure, pod: Pod) -> bool:
@@ -38,8 +49,35 @@ def is_trying(failure: Failure, pod: Pod) -> bool:
 
 def recreations(pod: Pod) -> int:
     """How many failed pods had this one's name before it."""
-    count = pod.metadata.annotations.get(labels.ATTEMPTS, "")
+    return _count(pod, labels.ATTEMPTS)
+
+
+def _count(pod: Pod, annotation: str) -> int:
+    count = pod.metadata.annotations.get(annotation, "")
     return int(count) if count.isdecimal() and len(count) < 10 else 0
+
+
+def to_forgive(pod: Pod) -> tuple[int, datetime] | None:
+    """A Ready pod's failures so far, and when they cease to count. Serving notes that on it."""
+    since = pod.changed_at("Ready") if pod.ready else None
+    if since is None:
+        return None
+    failures = recreations(pod) + max((c.restart_count for c in pod.long_running), default=0)
+    return (failures, since + HEALTHY_FOR) if failures > _count(pod, labels.FORGIVEN) else None
+
+
+def forgiven(failure: Failure, pod: Pod) -> int:
+    """How many of the failures before this one came before a long healthy time."""
+    blamed = pod.container(failure.container)
+    run, changed = blamed.last_exit if blamed else None, pod.changed_at("Ready")
+    if run and run.started_at and changed and changed - run.started_at >= _LONG_RUN:
+        return recreations(pod) + failure.restart_count
+    return _count(pod, labels.FORGIVEN)
+
+
+def tries(failure: Failure, pod: Pod) -> int:
+    """The failures that count, with this one."""
+    return recreations(pod) + failure.restart_count + 1 - forgiven(failure, pod)
 
 
 def is_out_of_tries(failure: Failure, pod: Pod) -> bool:
@@ -47,4 +85,4 @@ def is_out_of_tries(failure: Failure, pod: Pod) -> bool:
     ended = failure.exit_code is not None or pod.ended
     if not ended or failure.cause in PASSING or is_trying(failure, pod):
         return False
-    return recreations(pod) + failure.restart_count + 1 >= MOST_TRIES
+    return tries(failure, pod) >= MOST_TRIES

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+from datetime import timedelta
 
 from plainserve.adapters import FOREIGN_KINDS
 from plainserve.api import kinds
@@ -25,6 +26,7 @@ from plainserve_serving.grpc.booster_client import SummarySender
 from plainserve_serving.grpc.extractor_client import Subscription
 from plainserve_serving.grpc.server import ForeignModels
 from plainserve_serving.spec import DEFAULT_MAX_PODS
+from plainserve_serving.updates.decisions import PROBATION
 
 
 def _build(options: argparse.Namespace, client: Client) -> process.Service:
@@ -49,8 +51,9 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
         status = StatusLoop(caches, subscription, writer, status_queue.add, workload_queue.add)
         budgets = BudgetKeeper(client, caches, namespace, events, bursts, options.budget_owner)
         trials = TrialRunner(client, caches, subscription.trials, trial_queue, workload_queue.add)
+        probation = timedelta(seconds=options.probation_seconds)
         workload = WorkloadLoop(
-            client, caches, status, events, take_over, budgets, options.max_pods
+            client, caches, status, events, take_over, budgets, trials, options.max_pods, probation
         )
         take_over.forget_all()
         caches.on_pod_deleted = status.on_pod_deleted
@@ -100,6 +103,12 @@ def main() -> None:
         flags.positive,
         str(DEFAULT_MAX_PODS),
         "the most pods that one ModelServing may ask for",
+    )
+    parser.option(
+        "--probation-seconds",
+        flags.positive,
+        str(PROBATION.seconds),
+        "how long a new revision must serve before a crash loop no longer rolls it back",
     )
     parser.option(
         "--budget-owner",

@@ -23,7 +23,6 @@ from plainserve_serving.grpc.extractor_client import Subscription
 from plainserve_serving.planner.child_index import ChildIndex
 from plainserve_serving.status.state import StatusState, WorkloadResult
 from plainserve_serving.status.without_plan import deleting_status
-from plainserve_serving.updates.rollback import stored_decisions
 
 # A generation's first status waits this long at most to learn whether its pods are refused. Without
 # that, a refusal would leave the status and come back at each edit, and at each restart of serving.
@@ -117,9 +116,7 @@ class StatusLoop:
             return until
         starting = self._subscription.starting(serving.key)
         wanted = await model.compute(partial(state.status, serving, result, starting, now))
-        written = await self._writer.write(serving, wanted, may_wait=not at_once)
-        if stored_decisions(written.status) != stored_decisions(serving.status):
-            self._enqueue_workload(serving.key)
+        await self._writer.write(serving, wanted, may_wait=not at_once)
         return state.due_at
 
     async def _write_deleting(self, serving: ModelServing) -> float | None:

@@ -6,6 +6,7 @@ stored it. So a failure is stored before its pod goes, and a restart finds what 
 
 import logging
 from collections.abc import Iterator
+from datetime import timedelta
 from functools import partial
 from typing import TypeVar
 
@@ -32,6 +33,7 @@ from plainserve_serving.controller.preconditions import (
     verify_preconditions,
 )
 from plainserve_serving.controller.status_loop import StatusLoop, seconds_until
+from plainserve_serving.controller.trial_runner import TrialRunner
 from plainserve_serving.controller.unlabelled import UnlabelledPods
 from plainserve_serving.controller.workload_state import WorkloadState
 from plainserve_serving.manifests.children import is_kthenas
@@ -40,7 +42,7 @@ from plainserve_serving.planner.dependents import ObservedDependents
 from plainserve_serving.planner.layout import Layout
 from plainserve_serving.planner.plan import Plan
 from plainserve_serving.spec import Spec
-from plainserve_serving.updates.rollback import stored_decisions
+from plainserve_serving.updates.trial import TrialResult
 
 T = TypeVar("T", bound=Object)
 
@@ -69,7 +71,9 @@ class WorkloadLoop:
         events: EventRecorder,
         take_over: TakeOver,
         budgets: BudgetKeeper,
+        trials: TrialRunner,
         max_pods: int,
+        probation: timedelta,
     ) -> None:
         self._client = client
         self._caches = caches
@@ -77,7 +81,8 @@ class WorkloadLoop:
         self._events = events
         self._take_over = take_over
         self._budgets = budgets
-        self._max_pods = max_pods
+        self._trials = trials
+        self._max_pods, self._probation = max_pods, probation
         self._shares, self._offload = RequestShares(), Offload()
         self._unlabelled = UnlabelledPods(client)
         self._states: dict[Key, WorkloadState] = {}
@@ -107,6 +112,7 @@ class WorkloadLoop:
             return _REPLAN_SECONDS
         self._announce(serving, state, decided)
         state.commit(decided)
+        await compute(partial(state.judge, serving, decided, self._trial(serving, state, spec)))
         status.publish_plan(key, state.result(serving, decided))
         dependents = await compute(partial(state.dependents, serving, spec, decided, existing))
 
@@ -117,7 +123,7 @@ class WorkloadLoop:
             return _REPLAN_SECONDS
         status.publish(key, state.result(serving, decided), has_news=decided.has_news)
 
-        # 4. Delete, once the status is stored, and repair.
+        # 4. Delete, once the status is stored. Repair, and store what was decided of the update.
         if (decided.delete or dependents.remove) and not await status.flush(key):
             return None
         executor = Executor(client, caches, state.write_backoff)
@@ -147,7 +153,8 @@ class WorkloadLoop:
             self._forget(key)
             self._status.forget(key)
             return None
-        state = self._states[key] = state or WorkloadState(serving, children, self._max_pods)
+        state = state or WorkloadState(serving, children, self._max_pods, self._probation)
+        self._states[key] = state
         if not state.specs.has_read(serving):
             read = partial(state.read_spec, serving, has_volcano=self._caches.pod_groups.served)
             await self._compute_for(serving, state)(read)
@@ -156,7 +163,6 @@ class WorkloadLoop:
             serving.metadata.generation,
             serving.metadata.annotations,
             serving.metadata.labels,
-            stored_decisions(serving.status),
             self._caches.pod_groups.served,
             self._caches.has_sub_groups,
         )
@@ -208,6 +214,7 @@ class WorkloadLoop:
     def _forget(self, key: Key) -> None:
         self._states.pop(key, None)
         self._budgets.forget(key)
+        self._trials.clear(key)
 
     def _compute_for(self, serving: ModelServing, state: WorkloadState) -> Compute:
         return self._offload.for_object(serving.namespace, large=state.is_large(serving))
@@ -225,6 +232,14 @@ class WorkloadLoop:
             state.planner.mark_all_dirty()
         elif specs.spec and specs.dry_run.rejection and state.backoff.is_due(utc_now()):
             specs.dry_run = await result_for(specs.spec)
+
+    def _trial(self, serving: ModelServing, state: WorkloadState, spec: Spec) -> TrialResult | None:
+        """Has the spec tried while its record asks for that, once its pods pass their dry run."""
+        record = state.decisions.trial_due
+        if record is None or state.specs.dry_run.rejection:
+            self._trials.clear(serving.key)
+            return None
+        return self._trials.advance(serving, spec, state.children.pods(), record.failure)
 
     def _announce(self, serving: ModelServing, state: WorkloadState, decided: Plan) -> None:
         # The first plan after a restart finds what an earlier run has told of already.

@@ -7,12 +7,13 @@ from functools import partial
 
 import msgspec
 
-from plainserve.api import kinds
-from plainserve.api.kinds import ControllerRevision, ModelServing
+from plainserve.api import kinds, labels
+from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import utc_now
 from plainserve.api.names import Slot
 from plainserve.api.reasons import Reason
-from plainserve.api.status import AVAILABLE, Rollback
+from plainserve.api.status import AVAILABLE
+from plainserve.api.updates import IN_TRIAL, PROVEN, Outcome
 from plainserve.failure import Failure
 from plainserve.kube.backoff import Backoff, WriteBackoff
 from plainserve.validation import scheduling
@@ -30,6 +31,7 @@ from plainserve_serving.planner.dependents import (
     ObservedDependents,
     plan_dependents,
 )
+from plainserve_serving.planner.history import keep_revisions, store_records
 from plainserve_serving.planner.incremental import IncrementalPlanner
 from plainserve_serving.planner.layout import Layout, observe
 from plainserve_serving.planner.plan import Plan
@@ -38,9 +40,9 @@ from plainserve_serving.planner.rollout import group_weight
 from plainserve_serving.spec import Spec
 from plainserve_serving.spec.acceptance import accept_spec
 from plainserve_serving.spec.last_valid import last_valid_spec, with_last_restart
-from plainserve_serving.spec.revisions import Revision, read_revision
 from plainserve_serving.status.state import WorkloadResult
-from plainserve_serving.updates.rollback import target_of
+from plainserve_serving.updates.decisions import PROBATION, Decisions, Target
+from plainserve_serving.updates.trial import TrialResult
 
 # What the API server calls invalid depends on the cluster, as on a LimitRange's defaults.
 _RETRY = Backoff(first=5, longest=60)
@@ -110,33 +112,16 @@ class SpecCache:
         return self.spec
 
 
-class RevisionHistory:
-    """The revisions that pods still run, and the one that the present update began from."""
-
-    def __init__(self, current: str) -> None:
-        self.by_name: Mapping[str, Revision] = {}
-        self.current = current
-        self.stored: Mapping[str, ControllerRevision] = {}
-        """Those that have a ControllerRevision."""
-
-    def observe(self, children: ChildIndex) -> None:
-        objects = children.of_kind(kinds.CONTROLLER_REVISION)
-        by_name = {name.rpartition("-")[2]: stored for name, stored in objects.items()}
-        new = (read_revision(by_name[name]) for name in by_name.keys() - self.by_name.keys())
-        self.by_name = {**self.by_name, **{r.name: r for r in filter(None, new)}}
-        self.stored = by_name
-
-    def commit(self, decided: Plan) -> None:
-        if decided.groups is None:
-            used = filter(None, map(decided.context.revision, decided.revisions_in_use()))
-            self.by_name = {revision.name: revision for revision in used}
-            self.current = decided.context.current_revision
-
-
 class WorkloadState:
-    """The steps of the workload loop that do no I/O: `plan`, `commit` and `dependents`."""
+    """The steps of the workload loop that do no I/O: `plan`, `commit`, `judge`, `dependents`."""
 
-    def __init__(self, serving: ModelServing, children: ChildIndex, max_pods: int) -> None:
+    def __init__(
+        self,
+        serving: ModelServing,
+        children: ChildIndex,
+        max_pods: int,
+        probation: timedelta = PROBATION,
+    ) -> None:
         self.uid = serving.uid
         self.children = children
         self.unlabelled = UnlabelledChildren()
@@ -148,8 +133,11 @@ class WorkloadState:
         """By revision, the commit of the model that its new pods are to fetch."""
         self.failures: Mapping[Slot, Failure] = {}
         """Those of the planned groups that outlast the plan, and that new pods inherit."""
-        self._revisions = RevisionHistory(serving.status.current_revision)
-        self._rollback: Rollback | None = None
+        self.decisions = Decisions(serving.status, probation)
+        self._target: Target | None = None
+        self._current_revision = serving.status.current_revision
+        """The revision that the present update began from."""
+        self._dependents_due_at: datetime | None = None
         self._first_status = serving.status
         """What an earlier run knew. The status loop may overwrite it before a first plan holds."""
 
@@ -174,55 +162,87 @@ class WorkloadState:
     def plan(
         self, serving: ModelServing, spec: Spec, failures: Mapping[Slot, Failure], now: datetime
     ) -> Plan:
-        revisions, dry_run = self._revisions, self.specs.dry_run
+        decisions, dry_run = self.decisions, self.specs.dry_run
         self.write_backoff.forget_settled(now)
+        if self._dependents_due_at and self._dependents_due_at <= now:
+            self.planner.mark_all_dirty()
         if self.planner.plans_whole:
-            revisions.observe(self.children)
-        target = target_of(spec, serving.status, revisions.by_name, revisions.stored)
-        spec, self._rollback = target.spec, target.rollback
+            decisions.observe(self.children)
+        target = self._target = decisions.target(spec, self.children, failures, now)
+        current = self._begins_from(target)
+        decisions.revisions.get(current)
         accepted = not (self.specs.violations or dry_run.rejection)
         context = PlanInput(
-            spec,
-            revisions.by_name,
-            # After a rollback it is the failed revision's groups that are abandoned.
-            spec.revision.name if target.rollback else revisions.current,
+            target.spec,
+            decisions.revisions.in_use,
+            current,
             failures,
             now,
-            # No pod is made from a revision before that is stored.
-            may_update=accepted and spec.revision.name in revisions.stored,
+            may_update=accepted and target.may_update,
+            rejections=self.backoff.rejections,
             rejected=dry_run.rejected,
             exhausted=self.backoff.exhausted,
             blocked={slot.group for slot in self.backoff.rejections if self.backoff.is_held(slot)},
             kept=target.kept,
+            routed_revision=serving.metadata.annotations.get(labels.ROUTED_REVISION, ""),
         )
         if not self.planner.has_planned:
-            as_found = msgspec.structs.replace(serving, status=self._first_status)
+            status = self._first_status
+            if target.record.outcome in IN_TRIAL and status.update_revision == spec.revision.name:
+                # Its counts are those of the revision that runs meanwhile.
+                status = msgspec.structs.replace(status, update_revision=target.spec.revision.name)
+            as_found = msgspec.structs.replace(serving, status=status)
             self.planner.start_from(resume(as_found, self.children.pods(), context))
         unhindered = accepted and self.backoff.retry_at is None and not self.backoff.rejections
         return self.planner.plan(self.children, context, unhindered=unhindered)
 
+    def _begins_from(self, target: Target) -> str:
+        record = target.record
+        if record.outcome is Outcome.ROLLED_BACK:
+            return (
+                target.spec.revision.name
+            )  # it is the failed revision's groups that are abandoned
+        # A restore drops the status, and a partition may have no pod to show for its revision.
+        return self._current_revision or ("" if record.outcome in PROVEN else record.from_revision)
+
     def commit(self, decided: Plan) -> None:
         """Makes a plan's decisions ours. They hold from here on, even if a write fails."""
         self.planner.commit(decided)
-        self._revisions.commit(decided)
+        if decided.made_room:
+            self.backoff.reset()
+        if decided.groups is None:
+            used = filter(None, map(decided.context.revision, decided.revisions_in_use()))
+            self.decisions.revisions.in_use = {revision.name: revision for revision in used}
+            self._current_revision = decided.context.current_revision
         planned = slots.in_groups(decided.context.failures, decided.groups)
         # The status loop ends the failures that only a silent extractor would leave standing.
         self.failures = slots.expire(planned, decided.layout, decided.pods, streaming=True)
+
+    def judge(self, serving: ModelServing, decided: Plan, trial: TrialResult | None) -> None:
+        """Decides what has become of the update. Plans follow that once it is stored."""
+        layout = self.planner.layout
+        self.decisions.judge(decided.context, layout, self.children, serving.status, trial)
 
     def dependents(
         self, serving: ModelServing, spec: Spec, decided: Plan, existing: ObservedDependents
     ) -> DependentsPlan:
         """After a plan has been committed."""
+        decisions, stored = self.decisions, self.decisions.revisions.objects
         dependents = plan_dependents(
-            serving,
-            decided,
-            existing,
-            self.failures,
-            spec_is_valid=not self.specs.violations,
-            own_revision=spec.revision.name,
-            refused=self.backoff.rejections,
+            serving, decided, existing, self.failures, refused=self.backoff.rejections
         )
-        self.commits = pin_commits(decided, self._revisions.stored, self.children, dependents)
+        if decided.groups is None:
+            own = "" if self.specs.violations else spec.revision.name
+            keep_revisions(
+                serving, decided, existing.revisions, decisions.all, dependents, accepted=own
+            )
+            self._dependents_due_at = None
+        else:
+            store_records(serving, stored, decisions.unstored, dependents)
+        due = filter(None, (self._dependents_due_at, dependents.due_at))
+        self._dependents_due_at = min(due, default=None)
+        in_use = {name: stored[name] for name in stored if name in decisions.revisions.in_use}
+        self.commits = pin_commits(decided, in_use, self.children, dependents)
         return dependents
 
     def result(self, serving: ModelServing, decided: Plan | None) -> WorkloadResult:
@@ -231,14 +251,15 @@ class WorkloadState:
         if decided is None:
             layout = observe(Layout(), self.children.pods(), lambda *_: ("", ""))
             return WorkloadResult(generation, violations, layout, None)
-        revisions = self._revisions
-        current = revisions.current or decided.context.current_revision
+        revisions = self.decisions.revisions.in_use
+        current = self._current_revision or decided.context.current_revision
         return WorkloadResult(
             generation,
             violations,
             self.planner.layout,
-            replace(decided.context, revisions=revisions.by_name, current_revision=current),
-            self._rollback,
+            replace(decided.context, revisions=revisions, current_revision=current),
+            self._target,
+            self.decisions.trial_note,
             self.specs.dry_run.rejection,
             self.backoff.rejections,
             self.write_backoff.persistent_errors(),
@@ -249,6 +270,8 @@ class WorkloadState:
             decided.requeue_at,
             self.planner.requeue_at,
             self.specs.retry_at,
+            self.decisions.due_at,
+            self._dependents_due_at,
             self.backoff.retry_at,
             self.backoff.look_at,
             self.write_backoff.next_look(now),

@@ -33,10 +33,19 @@ class FailureHistory:
         self._counted: dict[Slot, _Counted] = {}
         self._crashes: dict[Slot, Failure] = {}
         """The last one that was counted, which a Ready pod keeps showing through later failures."""
+        self._expected: dict[Slot, tuple[str, str]] = {}
+        """The pod and the reason of each lack of room that was no failure."""
+
+    def expect(self, slot: Slot, failure: Failure, *, is_expected: bool) -> None:
+        """Says whether a standing failure is only a step of an update, and is not to be counted."""
+        if is_expected:
+            self._expected[slot] = failure.pod_uid, failure.reason
+        else:
+            self._expected.pop(slot, None)
 
     def end(self, slot: Slot, failure: Failure, version: int | None, now: datetime) -> None:
         """`version` is that of the pod's state which has ended it, or None if the pod is gone."""
-        if is_wait(failure):
+        if is_wait(failure) or self._expected.get(slot) == (failure.pod_uid, failure.reason):
             return
         last = self._counted.get(slot)
         if last and last.includes(failure):

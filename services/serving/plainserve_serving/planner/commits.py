@@ -26,7 +26,7 @@ def pin_commits(
 ) -> dict[str, str]:
     """Gives each revision's commit, and adds the writes that keep to it.
 
-    `stored` has the ControllerRevisions, by the name of their revision.
+    `stored` has the ControllerRevisions that are in use, by the name of their revision.
     """
     revisions = {r.name: r for r in map(plan.context.revision, stored) if r and _can_pin(r)}
     if not revisions:
@@ -63,28 +63,37 @@ def _can_pin(revision: Revision) -> bool:
 
 
 def _decide(plan: Plan, revisions: Mapping[str, Revision], kept: dict[str, str]) -> dict[str, str]:
-    commits = kept | _inherited(kept, revisions)
+    commits = kept | _inherited(plan, kept, revisions)
     reports = (report for group in plan.layout.members() for report in _reports(group))
     # Where serving was down while two pods disagreed, the one that answers requests wins.
     for _, revision, commit in sorted(reports, key=lambda report: not report[0].ready):
         if revision in revisions and revision not in commits:
             commits[revision] = commit
-            commits |= _inherited(commits, revisions)
+            commits |= _inherited(plan, commits, revisions)
     return commits
 
 
-def _inherited(commits: Mapping[str, str], revisions: Mapping[str, Revision]) -> dict[str, str]:
-    """Revisions that have a role in common run side by side as one model."""
+def _inherited(
+    plan: Plan, commits: Mapping[str, str], revisions: Mapping[str, Revision]
+) -> dict[str, str]:
+    """Revisions that have a role in common run side by side as one model.
+
+    One that is kept only to be returned to runs beside none.
+    """
+    context = plan.context
+    running = {context.spec.revision.name, context.current_revision}
+    running |= {replica.revision for _, replica in plan.layout.replicas()}
     by_role = {
         role.hash: commit
         for name, commit in sorted(commits.items())
+        if name in running
         for role in revisions[name].roles.values()
     }
     return {
         name: by_role[role.hash]
         for name, revision in revisions.items()
         for role in revision.roles.values()
-        if name not in commits and role.hash in by_role
+        if name in running and name not in commits and role.hash in by_role
     }
 
 

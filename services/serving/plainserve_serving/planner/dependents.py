@@ -1,21 +1,21 @@
-"""Plans what a layout needs beside pods: revisions, PodGroups, Services and repairs."""
+"""Plans what a layout needs beside pods: PodGroups, Services and repairs."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from plainserve.api import kinds, labels, names
+from plainserve.api.kinds import ControllerRevision
 from plainserve.api.meta import Json, Object, ObjectWithSpec, adoption
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
-from plainserve.api.revisions import mark_as_last, without_needed_copies
-from plainserve.failure import Failure
+from plainserve.failure import Failure, retries
 from plainserve_serving.manifests import children, pod_group
 from plainserve_serving.planner import gangs
 from plainserve_serving.planner.layout import Group, Replica
 from plainserve_serving.planner.plan import Plan, scale_target
-from plainserve_serving.spec.last_valid import record_of
 from plainserve_serving.spec.revisions import RoleTemplate
 
 Scope: TypeAlias = tuple[int | str, ...] | str
@@ -28,7 +28,7 @@ _Values = Mapping[str, str | None]
 class ObservedDependents:
     """The ModelServing's own objects, by name."""
 
-    revisions: Mapping[str, Object]
+    revisions: Mapping[str, ControllerRevision]
     services: Mapping[str, Object]
     pod_groups: Mapping[str, ObjectWithSpec] | None
     """None where the PodGroup CRD is not served."""
@@ -70,6 +70,8 @@ class DependentsPlan:
     create: list[Creation] = field(default_factory=list)
     change: list[Change] = field(default_factory=list)
     remove: list[Removal] = field(default_factory=list)
+    due_at: datetime | None = None
+    """When there will be more to write, even if nothing changes."""
 
     @property
     def is_empty(self) -> bool:
@@ -104,21 +106,11 @@ def plan_dependents(
     existing: ObservedDependents,
     failures: Mapping[Slot, Failure],
     *,
-    spec_is_valid: bool = True,
-    own_revision: str = "",
     refused: Collection[Slot] = (),
 ) -> DependentsPlan:
-    """`own_revision` is that of the user's spec, which a plan after a rollback does not follow.
-
-    `refused` has the pods that could not be created at the last try.
-    """
-    recorded = (own_revision or plan.context.spec.revision.name) if spec_is_valid else ""
+    """`refused` has the pods that could not be created at the last try."""
     gang = _is_gang(plan, existing)
     dependents = DependentsPlan(gang)
-    if plan.groups is None:
-        revisions = list(_revisions(owner, plan, existing, dependents, recorded=recorded))
-        stored = without_needed_copies(existing.revisions, {wanted.name for wanted in revisions})
-        dependents.keep_only(kinds.CONTROLLER_REVISION, stored, revisions)
     pod_groups = list(_pod_groups(owner, plan, existing, dependents, refused)) if gang else []
     dependents.keep_only(kinds.POD_GROUP, existing.pod_groups or {}, pod_groups)
     services = list(_services(owner, plan, existing, dependents))
@@ -138,8 +130,20 @@ def plan_dependents(
                     ),
                     labels.GROUP_REVISION: group.revision if mixed and slot == target else None,
                 }
+                annotations |= _forgiveness(pod, plan.context.now, dependents)
                 dependents.repair(owner, kinds.POD, pod, own_labels, annotations)
     return dependents
+
+
+def _forgiveness(pod: Pod, now: datetime, dependents: DependentsPlan) -> _Values:
+    """Once a pod has crashed again, nothing shows for how long it had been Ready."""
+    if (found := retries.to_forgive(pod)) is None:
+        return {}
+    failures, at = found
+    if at <= now:
+        return {labels.FORGIVEN: str(failures)}
+    dependents.due_at = min(at, dependents.due_at or at)
+    return {}
 
 
 def needs_of_replacements(
@@ -168,25 +172,6 @@ def needs_of_replacements(
 
 def _is_gang(plan: Plan, existing: ObservedDependents) -> bool:
     return existing.pod_groups is not None and plan.context.spec.scheduler == pod_group.SCHEDULER
-
-
-def _revisions(
-    owner: Object,
-    plan: Plan,
-    existing: ObservedDependents,
-    dependents: DependentsPlan,
-    *,
-    recorded: str,
-) -> Iterator[Creation]:
-    kind, spec = kinds.CONTROLLER_REVISION, plan.context.spec
-    for revision in filter(None, map(plan.context.revision, sorted(plan.revisions_in_use()))):
-        name = children.revision_name(owner, revision.name)
-        is_last = revision.name == recorded
-        annotations = record_of(spec) | mark_as_last(name, existing.revisions) if is_last else {}
-        stored = existing.revisions.get(name)
-        dependents.repair(owner, kind, stored, {labels.REVISION: revision.name}, annotations)
-        manifest = partial(children.controller_revision, owner, revision, annotations)
-        yield Creation(kind, name, manifest, revision.name)
 
 
 def _pod_groups(

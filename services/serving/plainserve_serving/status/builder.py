@@ -37,6 +37,7 @@ from plainserve_serving.spec.validation import ROLES
 from plainserve_serving.status.counts import FailureIndex, GroupCount, ReplicaCounts
 
 _LISTED_GROUPS = 10
+_STOPPED_UPDATES = (Reason.ROLLED_BACK, Reason.TRIAL_FAILED)
 _NO_STATUS = ServingStatus()
 
 
@@ -55,6 +56,8 @@ class StatusInputs:
     stuck: Failure | None = None
     notice: Failure | None = None
     """A write that does not hold. The model can do without it."""
+    trying: str = ""
+    """The spec's revision, while it waits for its trial and the plan aims for an earlier one."""
 
 
 def build_status(
@@ -148,6 +151,8 @@ class _StatusBuilder:
         info, second = self._problems(whole=complete and not updating)
         available = complete and not updating and info is None
         settled = complete and not outdated and not spec.groups.partition
+        # A partition keeps its revision while the model is scaled to zero.
+        keeps_old = outdated or self._standby
         progress = self._progress(available, updating)
         if second and info:
             info = replace(info, message=with_second(info.message, second.reason, second.message))
@@ -173,7 +178,7 @@ class _StatusBuilder:
             available_replicas=counts[GroupCount.READY],
             updated_replicas=counts[GroupCount.UPDATED],
             current_replicas=counts[GroupCount.UPDATED] if settled else outdated,
-            current_revision=self._context.current_revision if outdated else spec.revision.name,
+            current_revision=self._context.current_revision if keeps_old else spec.revision.name,
             update_revision=spec.revision.name,
             label_selector=labels.scale_selector(serving.name),
         )
@@ -198,6 +203,8 @@ class _StatusBuilder:
 
     def _is_updating(self) -> bool:
         counts = self._counts
+        if self._inputs.trying:
+            return True
         if counts[GroupCount.UPDATING] or self._spec.by_role or not counts[GroupCount.OUTDATED]:
             return counts[GroupCount.UPDATING] > 0
         return bool(rolling.stale(sorted(counts.units.values()), self._spec.groups))
@@ -205,6 +212,8 @@ class _StatusBuilder:
     def _progress(self, available: bool, updating: bool) -> str:
         if available:
             return "The model is scaled to zero." if self._standby else "All groups are ready."
+        if self._inputs.trying:
+            return f"Trying revision {self._inputs.trying} before any pod is replaced."
         waiting = self._counts.waiting
         listed = [
             names.group_name(self._serving.name, n)
@@ -286,7 +295,7 @@ class _StatusBuilder:
     def _is_held_up(self) -> bool:
         """By a write that fails or a deletion that does not end, and not by a pod that starts."""
         reasons = {failure.reason for failure in self._inputs.blockers}
-        return bool(self._inputs.stuck or reasons - {*POD_REASONS, Reason.ROLLED_BACK})
+        return bool(self._inputs.stuck or reasons - {*POD_REASONS, *_STOPPED_UPDATES})
 
     def _state(self, revisions: set[str], *, rejected: bool) -> ModelState:
         if rejected or not revisions.isdisjoint(self._culprits.failed_revisions):

@@ -14,7 +14,8 @@ from plainserve.api import kinds
 from plainserve.api.kinds import ModelServing
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
-from plainserve.api.status import Rollback, ServingStatus
+from plainserve.api.status import ServingStatus
+from plainserve.api.updates import Outcome
 from plainserve.failure import Failure
 from plainserve.failure.ranking import rank
 from plainserve.validation.violation import Violation
@@ -24,15 +25,15 @@ from plainserve_serving.failures.rejections import Write, stuck_failure, write_f
 from plainserve_serving.failures.tracker import FailureTracker, restore_failures
 from plainserve_serving.planner.child_index import ChildIndex, Groups
 from plainserve_serving.planner.context import PlanInput
+from plainserve_serving.planner.last_group import awaiting_room
 from plainserve_serving.planner.layout import Layout
 from plainserve_serving.planner.plan import observe_pods
-from plainserve_serving.spec.revisions import Revision
 from plainserve_serving.status.builder import StatusInputs, build_status
 from plainserve_serving.status.counts import FailureIndex, ReplicaCounts
 from plainserve_serving.status.progress import ProgressPacer, ProgressReports, StartingPods
+from plainserve_serving.status.update import UpdateReport, as_failure
 from plainserve_serving.status.without_plan import invalid_status
-from plainserve_serving.updates import rollback
-from plainserve_serving.updates.trigger import Trigger, first_trigger
+from plainserve_serving.updates.decisions import Target
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -44,8 +45,10 @@ class WorkloadResult:
     layout: Layout
     context: PlanInput | None
     """None if the model has never had a valid spec."""
-    rollback: Rollback | None = None
-    """The one that the plan carries out."""
+    target: Target | None = None
+    """What the plan aims for, and what has been decided about the update."""
+    trial_note: str = ""
+    """What the trial is doing."""
     dry_run_rejection: Failure | None = None
     rejections: Mapping[Slot, Failure] = dataclasses.field(default_factory=dict)
     """The pods that could not be created at the last try."""
@@ -64,7 +67,7 @@ class StatusState:
         self.tracker = FailureTracker(restored, self._history)
         self.due_at: datetime | None = None
         """When the status may change although nothing else does."""
-        self._pacer = ProgressPacer()
+        self._pacer, self._update = ProgressPacer(), UpdateReport()
         self._deleted: dict[str, str] = {}
         """By pod name, the UID of the last pod whose deletion the watch has shown."""
         self._changed: set[int] | None = None
@@ -112,7 +115,8 @@ class StatusState:
         self._recount(result, context, streaming=starting is not None)
         inputs = self._problems(result, context)
         wanted = build_status(serving, self._layout, self._counts, context, inputs)
-        wanted, rollback_at = self._with_rollback(wanted, serving.status, result, context)
+        if target := result.target:
+            wanted = self._update.added_to(wanted, target, result.trial_note, self._layout, context)
 
         problems = (wanted.failure, inputs.rejection, inputs.stuck, inputs.notice, *inputs.blockers)
         standing = {problem.reason for problem in problems if problem}
@@ -121,7 +125,7 @@ class StatusState:
         reports, models = starting or ({}, None)
         loading = StartingPods(serving, reports, self._layout, self.tracker.failures)
         progress, model = self._pacer.show(loading, models, now), wanted.model_status
-        self.due_at = min(filter(None, (rollback_at, self._pacer.due_at)), default=None)
+        self.due_at = self._pacer.due_at
         return replace(
             wanted,
             model_status=model and replace(model, progress=progress),
@@ -150,9 +154,19 @@ class StatusState:
                 if pod.stuck_at and pod.stuck_at <= context.now:
                     self._stuck[slot] = stuck_failure(pod)
         failures = slots.in_groups(self._failures, groups)
-        failures |= slots.in_groups(result.rejections, groups)
-        self._culprits.update(groups or (), failures, pods, layout)
+        shown = self._without_expected(failures, context)
+        for slot, failure in failures.items():
+            self._history.expect(slot, failure, is_expected=slot not in shown)
+        shown |= self._without_expected(slots.in_groups(result.rejections, groups), context)
+        self._culprits.update(groups or (), shown, pods, layout)
         self._changed = set()
+
+    def _without_expected(
+        self, failures: Mapping[Slot, Failure], context: PlanInput
+    ) -> dict[Slot, Failure]:
+        """A lack of room that the update is dealing with is no failure. Its step tells of it."""
+        expected = awaiting_room(failures, self._layout, context)
+        return {slot: failure for slot, failure in failures.items() if slot not in expected}
 
     def _take_changed_groups(
         self, result: WorkloadResult, context: PlanInput, *, streaming: bool
@@ -186,14 +200,16 @@ class StatusState:
     def _problems(self, result: WorkloadResult, context: PlanInput) -> StatusInputs:
         blockers, errors, notice = [], result.write_errors, None
         # The first failure of a pod and the first rejection, as each may outrank the other.
-        if rejections := result.rejections:
-            ranked = rank(self.tracker.failures, self.children.pods(), list(context.spec.roles))
+        if rejections := self._without_expected(result.rejections, context):
+            failures = self._without_expected(self.tracker.failures, context)
+            ranked = rank(failures, self.children.pods(), list(context.spec.roles))
             blockers += [*(failure for _, failure in ranked[:1]), rejections[min(rejections)]]
         if write := min(errors, key=lambda write: (not write.is_vital, write), default=None):
             notice = write_failure(write, errors[write], context.now)
             blockers += [notice] if write.is_vital else []
-        if result.rollback:
-            blockers.append(rollback.as_failure(result.rollback))
+        target = result.target
+        if target and (stopped := as_failure(target)):
+            blockers.append(stopped)
         return StatusInputs(
             self._culprits,
             result.dry_run_rejection,
@@ -202,23 +218,7 @@ class StatusState:
             blockers=blockers,
             stuck=self._stuck[min(self._stuck)] if self._stuck else None,
             notice=notice,
-        )
-
-    def _with_rollback(
-        self,
-        wanted: ServingStatus,
-        stored: ServingStatus,
-        result: WorkloadResult,
-        context: PlanInput,
-    ) -> tuple[ServingStatus, datetime | None]:
-        if result.rollback:
-            return rollback.as_rolled_back(wanted, result.rollback, self._layout), None
-        spec, failures = context.spec, self.tracker.failures
-
-        def trigger_for(good: Revision) -> Trigger | None:
-            pods = self.children.pods({slot.group for slot in failures})
-            return first_trigger(spec, good, pods, failures, result.rejections, stored.failure)
-
-        return rollback.with_decisions(
-            wanted, stored, spec, context.revisions, trigger_for, context.now
+            trying=target.wanted.name
+            if target and target.record.outcome is Outcome.IN_TRIAL
+            else "",
         )
