@@ -16,7 +16,7 @@ import surface
 import yaml
 
 from plainserve.failure.causes import RULES, Rule
-from plainserve.failure.retries import FUTILE, PASSING
+from plainserve.failure.retries import FUTILE, OUTSIDE, PASSING
 
 REPO = Path(__file__).resolve().parents[1]
 REFERENCE = REPO / "docs/reference"
@@ -152,7 +152,11 @@ def _fixes(rule: Rule) -> str:
 
 def retries() -> Table:
     yield "Class", "Causes"
-    for name, members in (("No retry can cure", FUTILE), ("May pass by itself", PASSING)):
+    for name, members in (
+        ("No retry can cure", FUTILE),
+        ("May pass by itself", PASSING),
+        ("Lies outside the model", OUTSIDE),
+    ):
         yield name, _code(sorted(members))
 
 

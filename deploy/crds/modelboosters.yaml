@@ -327,7 +327,7 @@ spec:
                       rollbackAfterSeconds:
                         type: integer
                         description: With autoRollback, how long a new pod may be unable to start. Default
-                          600.
+                          600, or 60 while the update has the model down.
                         format: int32
                         minimum: 1
                     required:

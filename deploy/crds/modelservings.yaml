@@ -148,7 +148,7 @@ spec:
                   rollbackAfterSeconds:
                     type: integer
                     description: With autoRollback, how long a new pod may be unable to start. Default
-                      600.
+                      600, or 60 while the update has the model down.
                     format: int32
                     minimum: 1
                 required:
@@ -800,7 +800,8 @@ spec:
                 description: The spec's revision.
               lastGoodRevision:
                 type: string
-                description: With autoRollback, the last revision on which all groups were ready.
+                description: With autoRollback, the revision that a failed update returns to. It stays
+                  the former one until the new one has served its probation.
               labelSelector:
                 type: string
                 description: Selects one pod of each group, for autoscalers.

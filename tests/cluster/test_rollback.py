@@ -5,18 +5,21 @@ import signal
 import pytest
 from aiohttp import web
 
-from plainserve.api import labels
+from plainserve.api import kinds, labels
 from plainserve_localcluster.processes import wait_until
 from tests.support.asking import booster_statuses, plainserve
+from tests.support.backups import objects_of, restore
 from tests.support.bad_flag import BAD_FLAG, BadFlagKubelet
 from tests.support.crashes import CUDA_OOM, crash
 from tests.support.manifests import booster, image, role, rolling, serving, worker
-from tests.support.models import is_ready, uids
+from tests.support.models import is_ready, uid, uids
 from tests.support.proxy import FaultyProxy, status
 from tests.support.rollouts import label, ready_pods_over_time
 from tests.support.stack import metric
+from tests.support.status_rules import main_condition
 
 AUTO = {"autoRollback": True}
+IN_PLACE = rolling(maxUnavailable=1) | AUTO
 IMAGE = "backend/workers/0/image"
 
 
@@ -53,7 +56,7 @@ def ready(stack, manifest):
 
 
 def test_a_bad_flag_is_rolled_back_until_the_templates_change(stack):
-    model, good = ready(stack, booster("flagged", rolloutStrategy=AUTO))
+    model, good = ready(stack, booster("flagged"))
     edited = model.set(IMAGE, image(BAD_FLAG))
     result = plainserve(stack, "wait", "flagged")
     assert result.exit_code == 1
@@ -94,7 +97,9 @@ def test_a_bad_flag_is_rolled_back_until_the_templates_change(stack):
 
 
 def test_it_may_be_switched_on_by_the_edit_that_fails_and_off_to_try_again(stack):
-    model, good = ready(stack, serving("late", role(workers=1)))
+    model, good = ready(
+        stack, serving("late", role(workers=1), rolloutStrategy=rolling(maxUnavailable=1))
+    )
     bad = {"roles": [role("renamed", BAD_FLAG, workers=1)]}
     model.patch({"spec": {"rolloutStrategy": AUTO, "template": bad}})
     wait_restored(model, 2, good)
@@ -126,9 +131,9 @@ def test_an_update_of_one_role_is_rolled_back(stack):
 
 
 def test_another_crash_gets_three_tries_and_a_slow_load_all_the_time_it_needs(stack):
-    strategy = AUTO | {"rollbackAfterSeconds": 1}
+    strategy = IN_PLACE | {"rollbackAfterSeconds": 1}
     slow, _ = ready(stack, booster("slow", rolloutStrategy=strategy))
-    model, good = ready(stack, booster("tried", rolloutStrategy=AUTO))
+    model, good = ready(stack, booster("tried", rolloutStrategy=IN_PLACE))
     old = {each: each.wait_pod() for each in (slow, model)}
     for each in old:
         each.set(IMAGE, image("manual"))
@@ -176,6 +181,52 @@ def test_new_pods_that_a_quota_refuses_are_rolled_back(stack):
         assert wait_restored(model, 1, good)["failure"]["cause"] == "QuotaExceeded"
 
 
+def test_a_crash_loop_of_a_revision_that_was_ready_is_rolled_back(stack):
+    model, good = ready(stack, booster("flaky"))
+    model.set(IMAGE, image(version=2))
+    assert model.serving.wait(is_on_probation, "the update")["status"]["lastGoodRevision"] == good
+    (pod,) = model.wait_pods(1).values()
+    crash(stack.cluster, pod, CUDA_OOM, now="waiting", restarts=2)
+    assert wait_restored(model, 1, good)["failure"]["cause"] == "GpuOutOfMemory"
+
+
+def is_on_probation(obj):
+    status = obj["status"]
+    return (
+        main_condition(obj)["status"] == "True"
+        and status["updateRevision"] != status["lastGoodRevision"]
+    )
+
+
+def test_a_backup_without_status_keeps_the_pod_that_a_rollback_restored(stack):
+    model, good = ready(stack, booster("saved", rolloutStrategy=IN_PLACE))
+    model.set(IMAGE, image(BAD_FLAG))
+    rollback = wait_restored(model, 1, good)
+    order = kinds.CONTROLLER_REVISION, kinds.POD, kinds.MODEL_SERVING, kinds.MODEL_BOOSTER
+    saved = objects_of(stack, "saved", order)
+    model.delete()
+    wait_until(lambda: not objects_of(stack, "saved", order), "the model to go")
+    since = len(stack.history["Pod"].caught_up())
+    with stack.without(stack.services.serving):
+        for kind, obj in saved:
+            restore(stack, kind, obj)
+    assert wait_restored(model, 1, good) == rollback
+    stack.settle()
+    events = stack.history["Pod"].caught_up()[since:]
+    pods = [e["object"] for e in events if e["object"]["metadata"]["name"].startswith("saved")]
+    assert len(set(map(uid, pods))) == 1
+
+
+def test_an_update_whose_record_cannot_be_stored_says_so(stack):
+    model, _ = ready(stack, serving("crowded"))
+    used = len(stack.list(kinds.CONTROLLER_REVISION))
+    with stack.quota({"count/controllerrevisions.apps": used}):
+        model.set("template/roles/0", role(version=2))
+        model.wait_reason("PodCreationFailed", "the ControllerRevision cannot be created")
+        assert model.status["modelStatus"]["available"]
+    model.wait_ready()
+
+
 class OneWriteProxy(FaultyProxy):
     """It lets one write to a model's objects through, and then none until it is reset."""
 
@@ -202,7 +253,7 @@ def test_a_restart_writes_nothing_for_any_of_these(stack):
 
 
 def test_serving_may_be_killed_after_each_of_its_writes(stack, tmp_path):
-    model, good = ready(stack, booster("killed", rolloutStrategy=AUTO))
+    model, good = ready(stack, booster("killed", rolloutStrategy=IN_PLACE | {"trial": False}))
     service, kills = stack.services.serving, 0
     with OneWriteProxy(stack.plane) as proxy, stack.without(service):
         stack.plane.write_kubeconfig(tmp_path / "kubeconfig", url=proxy.url)
@@ -222,7 +273,7 @@ def test_serving_may_be_killed_after_each_of_its_writes(stack, tmp_path):
 
 
 def test_a_model_that_is_scaled_during_a_failing_update_is_restored_whole(stack):
-    model, good = ready(stack, serving("one-gpu", rolloutStrategy=AUTO))
+    model, good = ready(stack, serving("one-gpu", rolloutStrategy=IN_PLACE))
     first = model.wait_pod()
     model.set("template/roles/0", role(recording="manual"))
     failing = model.wait_pod(replacing=first)

@@ -34,9 +34,8 @@ def test_groups_are_updated_one_at_a_time_from_the_highest(stack):
     ]
     assert deleted == [f"one-{group}-leader-0-0" for group in (2, 1, 0)]
     assert "GroupsUpdating" in {reason for reason, _ in model.shown(edit)}
-    wait_until(
-        lambda: list(revisions(stack, model)) == [f"one-{status['updateRevision']}"], "one revision"
-    )
+    both = {f"one-{each['updateRevision']}" for each in (edit["status"], status)}
+    assert revisions(stack, model).keys() == both
 
 
 def test_an_update_uses_its_whole_budget_and_no_more(stack):
@@ -70,9 +69,8 @@ def test_a_bad_update_stalls_says_why_and_a_revert_restarts_no_healthy_pod(stack
 
 
 def test_with_surge_one_group_serves_through_a_good_update_and_a_bad_one(stack):
-    model = stack.create(
-        booster("surge", worker(), rolloutStrategy=rolling(maxSurge=1, maxUnavailable=0))
-    )
+    strategy = rolling(maxSurge=1, maxUnavailable=0) | {"autoRollback": False}
+    model = stack.create(booster("surge", worker(), rolloutStrategy=strategy))
     model.wait_ready()
     edit = model.set("backend/workers/0/image", image(version=2))
     model.wait_ready()
@@ -145,7 +143,14 @@ def test_protected_groups_follow_role_scaling_on_their_own_revision(stack):
 
 
 def test_an_outdated_group_fills_a_missing_pod_from_its_own_revision(stack):
-    model = ready(stack, "unmixed", role(workers=1), replicas=2, recoveryPolicy="None")
+    model = ready(
+        stack,
+        "unmixed",
+        role(workers=1),
+        replicas=2,
+        recoveryPolicy="None",
+        rolloutStrategy=rolling(maxUnavailable=1),
+    )
     model.set("template/roles/0", role(recording="image-not-found", version=2, workers=1))
     model.wait_reason("ImagePullFailed")
     stack.delete_pod(lost := model.pods()["0-leader-0-1"])

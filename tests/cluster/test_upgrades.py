@@ -217,7 +217,9 @@ def test_children_are_repaired_to_the_adopted_templates(upgrade):
     ids=["refused by us", "refused by the server", "fails"],
 )
 def test_undoing_a_failed_edit_restarts_no_pod_that_still_serves(stack, mistake, reason):
-    (model,) = stack.create_ready(booster("undone", replicas=2))
+    (model,) = stack.create_ready(
+        booster("undone", replicas=2, rolloutStrategy={"autoRollback": False})
+    )
     first, kept = model.wait_pod(), templates(model)
     released.restart_booster(stack, f"--helper-image={NEXT_HELPER}")
     model.set("backend/workers/0", mistake)
@@ -229,7 +231,9 @@ def test_undoing_a_failed_edit_restarts_no_pod_that_still_serves(stack, mistake,
 
 
 def test_a_model_whose_updates_keep_failing_has_a_bounded_history(stack):
-    (model,) = stack.create_ready(booster("unlucky", replicas=2))
+    (model,) = stack.create_ready(
+        booster("unlucky", replicas=2, rolloutStrategy={"autoRollback": False})
+    )
     (served,) = history(stack, model)
     for seed in range(14):
         model.set("backend/workers/0", worker("image-not-found", config={"seed": seed}))

@@ -36,7 +36,7 @@ class Model(World):
 
     @property
     def spec(self):
-        return self._state.specs.spec
+        return self.state.specs.spec
 
     @property
     def reason(self):
@@ -63,7 +63,7 @@ class Model(World):
 
     def restart(self, *, lose_status=False):
         self.status = ServingStatus() if lose_status else self.status
-        self._state = WorkloadState(self._serving(), ChildIndex(OWNER), DEFAULT_MAX_PODS)
+        self.state = WorkloadState(self._serving(), ChildIndex(OWNER), DEFAULT_MAX_PODS)
         self._shown = StatusState(self._serving(), self.pods.values())
 
     def fail(self, slot, reason, cause="", *, like=None, **fields):
@@ -121,7 +121,7 @@ class Model(World):
 
     def reconcile(self):
         """True if there is more to do."""
-        state, shown, serving = self._state, self._shown, self._serving()
+        state, shown, serving = self.state, self._shown, self._serving()
         cached = {"Pod": self.pods.values(), "ControllerRevision": self.objects.values()}
         state.planner.note_changes(state.children.refresh(cached), self._generation)
         if not state.specs.has_read(serving):

@@ -403,3 +403,26 @@ def test_a_record_that_someone_has_spoilt_harms_no_model_that_serves(spoilt):
     model.restart()
     model.settle()
     assert (model.reason, model.deleted) == ("AllGroupsReady", [])
+
+
+def test_a_backup_whose_record_is_older_than_its_pods_deletes_none():
+    model, _ = good()
+    model.trial = RUNNING
+    new = model.edit(spec(2))
+    saved = dict(model.objects)
+    model.trial = PASSED
+    pods = uids(model.run())
+    model.objects, model.trial = saved, NO_SECRET
+    model.restart(lose_status=True)
+    assert (uids(model.run()), model.record(new).outcome) == (pods, Outcome.SERVED)
+
+
+def test_the_history_makes_way_under_a_full_quota():
+    model, _ = good()
+    for version in (2, 3):
+        newest = model.edit(spec(version))
+        model.run().wait(601)
+    assert len(model.objects) == 3
+    model.state.refused_revisions = {"next": Failure("", "", "", cause="QuotaExceeded")}
+    model.edit(spec(3))
+    assert set(model.objects) == {f"m-{newest}"}

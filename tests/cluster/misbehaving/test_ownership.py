@@ -3,15 +3,14 @@
 import pytest
 
 from plainserve.api import kinds, labels
-from plainserve.kube.errors import ApiError
 from plainserve_localcluster.processes import wait_until
 from tests.support import released, rollouts
+from tests.support.backups import CHILDREN, objects_of, restore
 from tests.support.manifests import booster, role, serving, worker
 from tests.support.models import Model, uid, uids
 from tests.support.proxy import FaultyProxy
 from tests.support.stack import running_stack
 
-CHILDREN = (kinds.POD, kinds.SERVICE, kinds.CONTROLLER_REVISION)
 MODELS = (kinds.MODEL_BOOSTER, kinds.MODEL_SERVING)
 # Go escapes these in JSON, and Python does not.
 ESCAPED = [{"name": "Z", "value": "a && b <c> \u2028 é"}]
@@ -25,11 +24,6 @@ def pair(name):
 
 def wide(name):
     return booster(name, worker(pods=2), env=ESCAPED)
-
-
-def objects_of(stack, name, of_kinds=CHILDREN):
-    found = ((kind, obj) for kind in of_kinds for obj in stack.list(kind).values())
-    return [(kind, obj) for kind, obj in found if obj["metadata"]["name"].startswith(name)]
 
 
 def owners(obj):
@@ -53,23 +47,6 @@ def behind_the_service(model):
     stack = model.models
     selector = stack.get(kinds.SERVICE, model.name)["spec"]["selector"]
     return set(stack.list(kinds.POD, ",".join(f"{k}={v}" for k, v in selector.items())))
-
-
-def backed_up(obj):
-    metadata = {k: v for k, v in obj["metadata"].items() if k in ("name", "labels", "annotations")}
-    copy = {k: v for k, v in obj.items() if k != "status"} | {"metadata": metadata}
-    if "clusterIPs" in copy.get("spec", {}) and copy["spec"]["clusterIP"] != "None":
-        del copy["spec"]["clusterIP"], copy["spec"]["clusterIPs"]
-    return copy
-
-
-def restore(stack, kind, obj):
-    """As a backup tool does, it leaves an object that is there already."""
-    try:
-        stack.cluster.create(kind, stack.namespace, backed_up(obj))
-    except ApiError as error:
-        if not error.conflict:
-            raise
 
 
 def test_an_orphan_deletion_ends_and_a_new_model_takes_the_pods_back(stack, stored):

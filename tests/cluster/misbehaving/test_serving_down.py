@@ -24,7 +24,7 @@ def wait_replaced(model, before, slots):
 
 
 def test_a_good_group_returns_on_the_last_good_revision(stack, stored):
-    (model,) = stored(serving("stalled", replicas=3))
+    (model,) = stored(serving("stalled", replicas=3, rolloutStrategy=rolling(maxUnavailable=1)))
     model.set(IMAGE, image("image-not-found", version=2))
     model.wait_reason("ImagePullFailed")
     before = model.pods()

@@ -55,6 +55,9 @@ def test_a_restored_revision_has_a_copy_at_all_times(stack, build, trouble):
     (again,) = revisions_of(model).values()
     assert again["metadata"]["ownerReferences"][0]["uid"] == uid(model.get())
     assert (again["data"], uids(model.pods())) == (saved["data"], pods)
+    assert (
+        again["metadata"]["annotations"].keys() >= saved["metadata"].get("annotations", {}).keys()
+    )
 
 
 @pytest.mark.parametrize("build", [booster, serving])
@@ -107,7 +110,7 @@ def test_a_new_pod_of_a_stored_template_gets_the_present_helper(own_stack, tmp_p
     plain, chosen, stalled = stack.create_ready(
         booster("plain", worker(pods=2)),
         booster("chosen", worker(pods=2, podTemplate={"spec": pinned})),
-        booster("stalled", replicas=2),
+        booster("stalled", replicas=2, rolloutStrategy={"autoRollback": False}),
     )
     models = plain, chosen, stalled
     before = [(uids(model.pods()), model.serving.get()["spec"]["template"]) for model in models]

@@ -114,7 +114,9 @@ def test_what_a_drain_took_is_waited_for_although_it_crashes(stack):
 
 
 def test_a_stalled_update_blocks_no_drain(stack):
-    (model,) = stack.create_ready(booster("stalled", replicas=3))
+    (model,) = stack.create_ready(
+        booster("stalled", replicas=3, rolloutStrategy={"autoRollback": False})
+    )
     wait_allowed(model, 1)
     model.set("backend/workers/0", worker("image-not-found"))
     model.wait_reason("ImagePullFailed")

@@ -15,7 +15,7 @@ from plainserve.failure.causes import (
     Weight,
     first_match,
 )
-from plainserve.failure.retries import FUTILE, PASSING
+from plainserve.failure.retries import FUTILE, OUTSIDE, PASSING
 from plainserve.failure.status import read_stored
 from plainserve_extractor.public import diagnose
 from plainserve_serving.failures import rejections
@@ -98,8 +98,8 @@ def test_every_example_gets_its_rule_from_the_real_reader(rule):
 
 
 def test_each_cause_in_retries_toml_is_in_the_catalogue_and_in_one_list():
-    assert {rule.cause for rule in RULES} >= FUTILE | PASSING
-    assert not FUTILE & PASSING
+    assert {rule.cause for rule in RULES} >= FUTILE | PASSING | OUTSIDE
+    assert not FUTILE & (PASSING | OUTSIDE)
 
 
 @pytest.mark.parametrize(

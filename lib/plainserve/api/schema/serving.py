@@ -58,7 +58,9 @@ ROLLOUT_STRATEGY = ruled(
         trial=boolean(f"Try an edit without a GPU before any pod that serves stops. {_SAFE}"),
         autoRollback=boolean(f"Return to the last good revision when an update fails. {_SAFE}"),
         rollbackAfterSeconds=integer(
-            "With autoRollback, how long a new pod may be unable to start. Default 600.", minimum=1
+            "With autoRollback, how long a new pod may be unable to start. Default 600, or 60 while "
+            "the update has the model down.",
+            minimum=1,
         ),
     ),
     rule(
@@ -237,6 +239,9 @@ STATUS = status(
     currentReplicas=integer("Groups on other revisions; all groups once an update is done."),
     currentRevision=string("The revision that an update started from."),
     updateRevision=string("The spec's revision."),
-    lastGoodRevision=string("With autoRollback, the last revision on which all groups were ready."),
+    lastGoodRevision=string(
+        "With autoRollback, the revision that a failed update returns to. It stays the "
+        "former one until the new one has served its probation."
+    ),
     labelSelector=string("Selects one pod of each group, for autoscalers."),
 )

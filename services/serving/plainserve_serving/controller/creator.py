@@ -64,6 +64,9 @@ class Creator:
             rejected = await compute(lambda: dict(self._rejected_slots()))
         if rejected or self.error is None:
             backoff.record(rejected, self._exhausted)
+        if self.error is None:
+            revisions = ((s, why) for s, why in self._missing.items() if isinstance(s, str) and why)
+            self._state.refused_revisions = dict(revisions)
         # A refused ControllerRevision rejects no running pod, and must be stored all the same.
         refused = backoff.rejections or any(self._missing.values())
         if refused or self._state.specs.dry_run.rejection:

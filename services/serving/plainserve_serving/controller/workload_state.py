@@ -37,6 +37,7 @@ from plainserve_serving.planner.layout import Layout, observe
 from plainserve_serving.planner.plan import Plan
 from plainserve_serving.planner.restart import resume
 from plainserve_serving.planner.rollout import group_weight
+from plainserve_serving.planner.room import QUOTA_FULL
 from plainserve_serving.spec import Spec
 from plainserve_serving.spec.acceptance import accept_spec
 from plainserve_serving.spec.last_valid import last_valid_spec, with_last_restart
@@ -133,6 +134,8 @@ class WorkloadState:
         """By revision, the commit of the model that its new pods are to fetch."""
         self.failures: Mapping[Slot, Failure] = {}
         """Those of the planned groups that outlast the plan, and that new pods inherit."""
+        self.refused_revisions: Mapping[str, Failure] = {}
+        """By revision, why its ControllerRevision could not be created at the last try."""
         self.decisions = Decisions(serving.status, probation)
         self._target: Target | None = None
         self._current_revision = serving.status.current_revision
@@ -233,8 +236,16 @@ class WorkloadState:
         )
         if decided.groups is None:
             own = "" if self.specs.violations else spec.revision.name
+            # The history must not be what keeps a new revision out.
+            is_full = any(f.cause == QUOTA_FULL for f in self.refused_revisions.values())
             keep_revisions(
-                serving, decided, existing.revisions, decisions.all, dependents, accepted=own
+                serving,
+                decided,
+                existing.revisions,
+                decisions.all,
+                dependents,
+                accepted=own,
+                keeps_history=not is_full,
             )
             self._dependents_due_at = None
         else:
@@ -260,10 +271,16 @@ class WorkloadState:
             replace(decided.context, revisions=revisions, current_revision=current),
             self._target,
             self.decisions.trial_note,
-            self.specs.dry_run.rejection,
+            self.specs.dry_run.rejection or self._refused_update(),
             self.backoff.rejections,
             self.write_backoff.persistent_errors(),
         )
+
+    def _refused_update(self) -> Failure | None:
+        """An update does not begin until its record is stored."""
+        target = self._target
+        waits = target and target.source and target.wanted.name in self.decisions.unstored
+        return self.refused_revisions.get(target.wanted.name) if target and waits else None
 
     def requeue_at(self, decided: Plan, now: datetime) -> datetime | None:
         times = (

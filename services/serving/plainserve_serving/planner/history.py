@@ -22,7 +22,7 @@ from plainserve_serving.planner.plan import Plan
 from plainserve_serving.spec.last_valid import record_of
 from plainserve_serving.spec.revisions import read_revision
 
-HISTORY_LENGTH = 10
+_LENGTH = 10
 _KIND = kinds.CONTROLLER_REVISION
 
 
@@ -34,13 +34,13 @@ def keep_revisions(
     dependents: DependentsPlan,
     *,
     accepted: str,
-    length: int = HISTORY_LENGTH,
+    keeps_history: bool,
 ) -> None:
     """For a plan of the whole model. `accepted` is the spec's revision, if the spec is valid."""
     found = by_original_name(existing)
     in_use = {name for name in plan.revisions_in_use() if plan.context.revision(name)}
     wanted, present = [], set()
-    for revision in sorted({*in_use, *_latest(found, accepted, length)}):
+    for revision in sorted({*in_use, *(_latest(found, accepted) if keeps_history else ())}):
         name = children.revision_name(owner, revision)
         annotations = _annotation(found.get(name), records.get(revision))
         if revision == accepted:
@@ -78,8 +78,8 @@ def _annotation(stored: Object | None, record: UpdateRecord | None) -> Json:
     return {labels.UPDATE: msgspec.json.encode(record).decode()}
 
 
-def _latest(found: Mapping[str, ControllerRevision], accepted: str, length: int) -> list[str]:
+def _latest(found: Mapping[str, ControllerRevision], accepted: str) -> list[str]:
     """The former revisions. Those of Kthena, and whatever else the model owns, are no history."""
     names = (stored.name.rpartition("-")[2] for stored in last_accepted_first(found.values()))
     former = [name for name in names if is_digest(name) and name != accepted]
-    return former[: length - 1 if accepted else length]
+    return former[: _LENGTH - 1 if accepted else _LENGTH]

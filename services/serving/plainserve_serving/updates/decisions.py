@@ -214,6 +214,9 @@ class Decisions:
         if last != own:
             known = self._records(self.all)
             self._begun[own] = records.begin(spec, last, known, running, now)
+        elif self.all[own].outcome in IN_TRIAL and own in running.revisions:
+            # A backup has saved the pods later than the record.
+            self._begun[own] = records.rolling_out(self.all[own])
 
     def _records(self, by_revision: Mapping[str, UpdateRecord]) -> Records:
         return Records(by_revision, self.revisions.get)
