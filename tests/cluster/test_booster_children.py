@@ -68,7 +68,7 @@ def test_a_new_backend_type_replaces_the_roles_and_drops_the_service(stack):
     (model,) = stack.create_ready(booster("retyped"))
     pair = [worker(type="prefill"), worker(type="decode")]
     model.patch({"spec": {"backend": {"type": "vLLMDisaggregated", "workers": pair}}})
-    model.wait_pods(lambda pods: set(pods) == {"0-prefill-0-0", "0-decode-0-0"})
+    model.wait_pods(lambda pods: set(pods) == {"1-prefill-0-0", "1-decode-0-0"})
     model.wait(lambda obj: "url" not in obj["status"], "the URL to go")
     assert stack.get(kinds.SERVICE, "retyped") is None
 

@@ -174,6 +174,7 @@ def test_a_failed_trial_moves_nothing(stack):
     callers = Callers(stack, booster("tried"))
     model, pods = callers.model, uids(callers.model.pods())
     config = {"port": 9000, "served-model-name": "other"}
+    stack.kubelet.trials["tried-b"] = "image-not-found"
     model.set("backend/workers/0", worker("image-not-found", config=config))
     model.wait_reason("TrialFailed")
     assert (uids(model.pods()), model.status["modelStatus"]["available"]) == (pods, True)
@@ -207,7 +208,6 @@ def test_a_renamed_model_answers_to_both_names_until_another_takes_the_former(st
     heir["spec"]["name"] = "one"
     stack.create(heir)
     wait_until(lambda: public_names(stack, "one") == {"two"}, "the former route to go")
-    stack.settle()
     with stack.no_writes():
         stack.restart(stack.services.booster)
 
