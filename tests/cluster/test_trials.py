@@ -9,7 +9,7 @@ from plainserve_localcluster.kubelet import NODE
 from plainserve_localcluster.processes import wait_until
 from tests.support.crashes import warn
 from tests.support.manifests import booster, image, role, serving, worker
-from tests.support.models import new_namespace, uid, uids
+from tests.support.models import QUOTA, new_namespace, uid, uids
 from tests.support.stack import metric
 
 BUDGET = kinds.Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", Object)
@@ -77,7 +77,7 @@ def test_a_failed_trial_stops_the_edit_until_its_cause_is_cured(stack):
     assert not pod_failures
 
 
-def test_a_refused_flag_gives_its_cause_and_leaves_nothing_to_retry(stack):
+def test_a_refused_flag_gives_its_cause(stack):
     model = hold(stack, booster("flagged"))
     model.set("backend/workers/0/config", {"max-model-lenn": 1})
     error = "vllm: error: unrecognized arguments: --max-model-lenn 1"
@@ -105,6 +105,7 @@ def test_no_selector_gang_or_status_takes_a_trials_pod_for_the_models(stack):
         "metadata": {"labels": own, "annotations": {labels.POD_GROUP: "theirs"}},
         "spec": {
             "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+            "initContainers": [{"name": "downloader", "securityContext": restricted}],
             "containers": [{"name": "engine", "securityContext": restricted}],
         },
     }
@@ -128,8 +129,9 @@ def test_no_selector_gang_or_status_takes_a_trials_pod_for_the_models(stack):
 
     # A namespace that admits the model's pods admits the trial's.
     strict = new_namespace(stack.cluster, {"pod-security.kubernetes.io/enforce": "restricted"})
-    copy = {"metadata": {"name": "copy"}, "spec": pod["spec"]}
-    stack.cluster.create(kinds.POD, strict, copy, "&dryRun=All")
+    for made in (model.wait_pod(), pod):
+        copy = {"metadata": {"name": "copy"}, "spec": made["spec"]}
+        stack.cluster.create(kinds.POD, strict, copy, "&dryRun=All")
 
     # It does not hold up a repair, and it goes with its model.
     lost = model.wait_pod()
@@ -179,7 +181,12 @@ def test_a_trial_that_is_refused_or_keeps_being_deleted_blocks_no_edit(stack):
     model.set(ROLE_IMAGE, image(version=2))
     wait_updated(model, image(version=2))
     assert "keeps deleting its pod" in trial_note(model)
-    with stack.quota({"pods": "0"}):
-        model.set(ROLE_IMAGE, image(version=3))
-        model.wait(lambda _: "exceeded quota" in trial_note(model), "the trial to be skipped")
+
+    # This scope is that of pods with a deadline, which a model's own do not have.
+    quota = {"metadata": {"name": "jobs"}, "spec": {"hard": {"pods": 0}, "scopes": ["Terminating"]}}
+    stack.cluster.create(QUOTA, stack.namespace, quota)
+    wait_until(lambda: stack.get(QUOTA, "jobs")["status"].get("used"), "the quota")
+    model.set(ROLE_IMAGE, image(version=3))
     wait_updated(model, image(version=3))
+    stack.delete(QUOTA, "jobs")
+    assert "its pod was refused (exceeded quota: jobs" in trial_note(model)

@@ -100,9 +100,8 @@ def run_demo(console: Console, *, keep: bool) -> None:
         plane = stack.enter_context(ControlPlane(programs, directory, crds.definitions()))
         console.print("Starting failure-extractor, serving and booster...")
         # There is no kubelet to read logs from.
-        services = stack.enter_context(
-            Services(plane.kubeconfig, directory, own={"extractor": ["--read-logs=false"]})
-        )
+        flags = {"extractor": ["--read-logs=false"], "booster": ["--helper-image=plainserve"]}
+        services = stack.enter_context(Services(plane.kubeconfig, directory, own=flags))
         recordings = resources.files(__package__) / "recordings"
         stack.enter_context(_Kubelet(plane.cluster, "", recordings, _recording_for))
         console.print(
@@ -124,8 +123,9 @@ def run_demo(console: Console, *, keep: bool) -> None:
 class _Kubelet(SimulatedKubelet):
     def play_trial(self, pod: Json) -> None:
         checks = pod["spec"]["containers"]
-        if any(check["image"].endswith(_MISSING_TAG) for check in checks):
-            self.write(pod, self.states(pod, "image-not-found")[-1])
+        if missing := [check for check in checks if check["image"].endswith(_MISSING_TAG)]:
+            only_those = pod | {"spec": pod["spec"] | {"containers": missing}}
+            self.write(pod, self.states(only_those, "image-not-found")[-1])
         else:
             self.end(pod, {c["name"]: (REFUSED, said) for c in checks if (said := _objection(c))})
 
