@@ -9,6 +9,7 @@ from plainserve_localcluster.control_plane import ControlPlane
 from tests.support import released
 from tests.support.asking import plainserve
 from tests.support.manifests import booster, worker
+from tests.support.models import uids
 from tests.support.stack import running_stack
 from tests.support.status_rules import words
 from tests.support.upstream import upstream_crds
@@ -76,6 +77,33 @@ def test_an_upgrade_keeps_each_failure_and_starts_no_write_loop(stack, release, 
         for service in stack.services.all.values():
             stack.restart(service)
             stack.settle()
+
+
+@pytest.mark.parametrize("stack", [released.LATEST_RELEASE], indirect=True, ids=["50e8523"])
+def test_an_upgrade_keeps_a_rollback_and_begins_none(stack, tmp_path):
+    released.run_released(stack, released.check_out(tmp_path, release=released.LATEST_RELEASE))
+    undone, stalled = models = stack.create_ready(
+        booster("undone", rolloutStrategy={"autoRollback": True}), booster("stalled", replicas=2)
+    )
+    for model in models:
+        model.set("backend/workers/0", worker("image-not-found"))
+    stalled.wait_reason("ImagePullFailed")
+    shown = undone.serving.wait(is_restored, "the rollback")["status"]["modelStatus"]["rollback"]
+    pods = [uids(model.pods()) for model in models]
+    released.run_present(stack)
+    stack.settle()
+    with stack.without(stack.services.serving):
+        for model in models:
+            model.serving.patch({"status": None}, "status")
+    assert undone.serving.wait(is_restored, "it")["status"]["modelStatus"]["rollback"] == shown
+    stalled.serving.wait_reason("ImagePullFailed")
+    stack.settle()
+    assert [uids(model.pods()) for model in models] == pods
+
+
+def is_restored(obj):
+    model = obj["status"]["modelStatus"]
+    return model["available"] and model.get("lastFailureInfo", {}).get("reason") == "RolledBack"
 
 
 @pytest.mark.parametrize("stack", [released.OLDEST_RELEASE], indirect=True, ids=["8605d91"])

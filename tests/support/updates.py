@@ -55,10 +55,10 @@ class Model(World):
             s for s, p in self.pods.items() if p.metadata.labels[labels.REVISION] == revision
         )
 
-    def edit(self, manifest):
+    def edit(self, manifest, *, settles=True):
         """Gives the new spec's revision."""
         self._manifest, self._generation = manifest, self._generation + 1
-        self.settle()
+        self.settle() if settles else self.reconcile()
         return self.spec.revision.name
 
     def restart(self, *, lose_status=False):
@@ -66,7 +66,7 @@ class Model(World):
         self.state = WorkloadState(self._serving(), ChildIndex(OWNER), DEFAULT_MAX_PODS)
         self._shown = StatusState(self._serving(), self.pods.values())
 
-    def fail(self, slot, reason, cause="", *, like=None, **fields):
+    def fail(self, slot, reason, cause="", *, like=None, settles=True, **fields):
         """The pod has stopped with this failure. By default its engine has crashed."""
         restarts = fields.get("restart_count", 0)
         if reason == "PodSchedulingFailed":
@@ -91,7 +91,8 @@ class Model(World):
             cause=cause,
             **fields,
         )
-        self.settle()
+        if settles:
+            self.settle()
 
     def wait(self, seconds):
         """Lets time pass, with a reconcile only where the loop has asked for one."""

@@ -20,6 +20,7 @@ NO_SECRET = TrialResult(
 )
 IN_PLACE = rolling(maxUnavailable=1) | {"autoRollback": True}
 SURGE = rolling(maxUnavailable=0, maxSurge=1) | {"autoRollback": True}
+BY_ROLE = {"type": "RoleRollingUpdate"}
 DAY = 24 * 3600
 
 
@@ -426,3 +427,27 @@ def test_the_history_makes_way_under_a_full_quota():
     model.state.refused_revisions = {"next": Failure("", "", "", cause="QuotaExceeded")}
     model.edit(spec(3))
     assert set(model.objects) == {f"m-{newest}"}
+
+
+@pytest.mark.parametrize(
+    ("replicas", "strategy"), [(1, {}), (3, {}), (1, IN_PLACE), (3, IN_PLACE), (1, BY_ROLE)]
+)
+def test_a_restart_without_status_at_any_step_deletes_no_pod_that_is_needed(replicas, strategy):
+    def run(model, bad, restart_at):
+        for step in range(16):
+            if step == restart_at:
+                model.restart(lose_status=True)
+            model.reconcile()
+            for slot, pod in list(model.pods.items()):
+                if pod.metadata.labels[labels.REVISION] == bad and not pod.terminating:
+                    model.fail(slot, "ContainerCrashed", "UnknownFlag", settles=False)
+                elif not pod.ready and not pod.terminating:
+                    model.make_ready(slot)
+
+    costs = []
+    for restart_at in (None, *range(10)):
+        model, old = good(replicas, **strategy)
+        run(model, model.edit(spec(2, replicas, **strategy), settles=False), restart_at)
+        assert (model.running, model.reason) == ([(old, True)] * replicas, "RolledBack")
+        costs.append(len({pod.uid for pod in model.deleted if pod.ready}))
+    assert max(costs) == costs[0]

@@ -58,8 +58,8 @@ ROLLOUT_STRATEGY = ruled(
         trial=boolean(f"Try an edit without a GPU before any pod that serves stops. {_SAFE}"),
         autoRollback=boolean(f"Return to the last good revision when an update fails. {_SAFE}"),
         rollbackAfterSeconds=integer(
-            "With autoRollback, how long a new pod may be unable to start. Default 600, or 60 while "
-            "the update has the model down.",
+            "With autoRollback, how long a new pod may be unable to start. Default 600, or 60 "
+            "while the update has the model down.",
             minimum=1,
         ),
     ),
