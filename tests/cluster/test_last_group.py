@@ -2,9 +2,9 @@
 
 from plainserve.api import kinds
 from tests.support.crashes import ago, play, stamp, warn
-from tests.support.manifests import booster, image, role, rolling, serving
-from tests.support.models import is_ready, uid
-from tests.support.rollouts import by_group, ready_pods_over_time, versions
+from tests.support.manifests import booster, image, serving
+from tests.support.models import uid
+from tests.support.rollouts import ready_pods_over_time, versions
 from tests.support.status_rules import main_condition
 
 IMAGE = "template/roles/0/entryTemplate/spec/containers/0/image"
@@ -93,18 +93,3 @@ def test_groups_take_turns_in_an_update_of_roles(stack):
     model.wait_ready()
     assert len(model.deleted_pods()) == 3
     assert min(count for count, _ in ready_pods_over_time(model, edit)) == 2
-
-
-def test_a_partition_outlasts_a_time_with_no_pods_and_no_status(stack):
-    pace = rolling(partition=2, maxUnavailable=1)
-    (model,) = stack.create_ready(serving("paused", role(), replicas=3, rolloutStrategy=pace))
-    model.set(IMAGE, image(version=2))
-    model.wait_pods(lambda pods: versions(pods) == by_group(1, 1, 2))
-    model.set("replicas", 0)
-    model.wait_scaled_down(0)
-    with stack.without(stack.services.serving):
-        model.patch([{"op": "remove", "path": "/status"}], "status")
-    model.wait_ready()
-    model.set("replicas", 3)
-    pods = model.wait_pods(lambda pods: sum(map(is_ready, pods.values())) == 3)
-    assert versions(pods) == by_group(1, 1, 2)

@@ -16,6 +16,7 @@ from plainserve_serving.spec import read_spec
 from tests.support import pods as build
 from tests.support.manifests import role, rolling, serving
 from tests.support.simulation import World
+from tests.support.updates import Model
 
 BY_ROLE = {"type": "RoleRollingUpdate"}
 OLD, NEW = Slot(0, "a", 0, 0), Slot(1, "a", 0, 0)
@@ -447,3 +448,34 @@ def test_so_does_that_of_a_role_beside_another_that_stays():
         node.run(15)
         seen.append(node.versions())
     assert seen[0] == seen[2] != seen[1]
+
+
+@pytest.mark.parametrize("limits", [{}, {"maxUnavailable": 1}])
+def test_and_a_restore_without_status_at_zero_forgets_no_partition(limits):
+    pace = rolling(partition=2, **limits)
+    both = Model(model(replicas=3, rolloutStrategy=pace)).run()
+    both.edit(model(2, replicas=3, rolloutStrategy=pace))
+    before = both.run().running
+    both.edit(model(2, replicas=0, rolloutStrategy=pace))
+    both.wait(1000)
+    both.restart(lose_status=True)
+    both.settle()
+    both.edit(model(2, replicas=3, rolloutStrategy=pace))
+    assert both.run().running == before
+    assert len(set(before)) == 2
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_an_update_that_finds_no_room_in_place_either_is_rolled_back_soon(restarts):
+    both = Model(model()).run()
+    old, new = both.spec.revision.name, both.edit(model(2))
+    both.fail(NEW, "PodSchedulingFailed", "InsufficientGpu", evidence=FULL)
+    both.wait(60)
+    if restarts:
+        both.restart()
+        both.settle()
+    both.wait(25)
+    assert (both.running, both.status.failure) == ([(new, False)], None)
+    assert both.status.model_status.update.step == UpdateStep.IN_PLACE
+    both.wait(10)
+    assert (both.run().running, both.reason) == ([(old, True)], "RolledBack")

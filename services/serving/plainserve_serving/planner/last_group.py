@@ -112,10 +112,6 @@ def awaiting_room(
     return found
 
 
-def awaits_room(slot: Slot, failure: Failure, layout: Layout, context: PlanInput) -> bool:
-    return bool(awaiting_room({slot: failure}, layout, context))
-
-
 def is_stranded(slot: Slot, failure: Failure, layout: Layout) -> bool:
     """The old pods have made way, and it has not helped."""
     group = layout.groups.get(slot.group)
