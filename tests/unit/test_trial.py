@@ -138,6 +138,7 @@ def test_a_refusal_is_found_beside_checks_that_have_passed_or_could_not_tell():
     for other in (passed(DOWNLOADER), downloader(exited(1)), downloader(running(0))):
         failure = judge_pod(observed(trial_pod(other, refusal)), 0).failure
         assert (failure.container, failure.cause) == ("engine", "UnknownFlag")
+        assert failure.message.startswith(f'm-trial-1: container "engine" would fail: {BAD_FLAG}')
 
 
 def test_the_weights_fail_under_the_downloaders_reason():

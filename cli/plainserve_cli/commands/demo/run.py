@@ -100,7 +100,10 @@ def run_demo(console: Console, *, keep: bool) -> None:
         plane = stack.enter_context(ControlPlane(programs, directory, crds.definitions()))
         console.print("Starting failure-extractor, serving and booster...")
         # There is no kubelet to read logs from.
-        flags = {"extractor": ["--read-logs=false"], "booster": ["--helper-image=plainserve"]}
+        flags = {
+            "extractor": ["--read-logs=false"],
+            "booster": ["--helper-image=localhost/plainserve"],
+        }
         services = stack.enter_context(Services(plane.kubeconfig, directory, own=flags))
         recordings = resources.files(__package__) / "recordings"
         stack.enter_context(_Kubelet(plane.cluster, "", recordings, _recording_for))

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from plainserve.api.meta import EPOCH
 from plainserve.api.pod import ContainerStatus, Pod
 from plainserve.api.reasons import Reason
@@ -104,10 +106,10 @@ def judge_pod(observed: Observed, quiet: float) -> TrialResult:
         return TrialResult(TrialState.FAILED, failure)
     if refused := [c for c in pod.containers if checks.get(c.name) is Verdict.REFUSED]:
         if failure and any(_explains(failure, container) for container in refused):
-            return TrialResult(TrialState.FAILED, failure)
+            return _refusal(failure)
         if quiet < ANSWER_SECONDS:
             return RUNNING
-        return TrialResult(TrialState.FAILED, _unexplained(pod, refused[0]))
+        return _refusal(_unexplained(pod, refused[0]))
     if not checks:
         return not_run("something removes its pod's annotations")
     if Verdict.PENDING not in checks.values():
@@ -180,17 +182,22 @@ def _unexplained(pod: Pod, refused: ContainerStatus) -> Failure:
     """The check's own words, for want of the extractor's."""
     run = refused.last_exit
     code, evidence = (run.exit_code, clean(run.message)) if run else (None, "")
-    summary = message.summary_of("", refused.name, code)
     return Failure(
         reason=Reason.CRASHED.value,
-        message=message.compose(pod.name, summary, evidence=evidence),
+        message="",
         pod=pod.name,
         container=refused.name,
         exit_code=code,
         first_seen_time=(run and run.finished_at) or EPOCH,
         evidence=evidence,
-        summary=summary,
     )
+
+
+def _refusal(failure: Failure) -> TrialResult:
+    """The exit code is the check's own, and would tell the user nothing."""
+    summary = message.summary_of("would fail", failure.container)
+    text = message.compose(failure.pod, summary, evidence=failure.evidence, hint=failure.hint)
+    return TrialResult(TrialState.FAILED, replace(failure, summary=summary, message=text))
 
 
 def _is_decisive(observed: Observed) -> bool:
