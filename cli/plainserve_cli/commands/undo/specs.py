@@ -10,7 +10,7 @@ from plainserve.api import kinds, labels
 from plainserve.api.meta import Json
 from plainserve.api.revisions import NEVER_RESTARTED, restart_in
 from plainserve.api.status import ServingStatus
-from plainserve.api.updates import Outcome
+from plainserve.api.updates import PROVEN
 from plainserve.changes import RESTART, Changes, booster_differences, bounded, serving_differences
 from plainserve_booster.public import MALFORMED
 from plainserve_cli.exits import CommandError, Exit
@@ -54,7 +54,7 @@ def _is_reported(workload: OwnWorkload) -> bool:
 
 def _has_served(revision: KeptRevision, status: ServingStatus) -> bool:
     if revision.record:
-        return revision.record.outcome in (Outcome.SERVED, Outcome.GOOD)
+        return revision.record.outcome in PROVEN
     # An earlier release stored no outcome, and kept a former revision only while it was needed.
     return revision.name != status.update_revision or revision.name == status.current_revision
 
