@@ -211,6 +211,22 @@ def test_a_failure_is_lifted_only_by_a_try_that_gets_past_it():
     assert not trial.is_past(weights, [trial_pod(downloader(started), passed())])
 
 
+def test_a_failed_trial_is_tried_again_if_anything_but_an_edit_may_cure_it():
+    tag = judge_pod(recorded("image-not-found"), 0)
+    flag = judge_pod(observed(trial_pod(container(exited(1, REFUSED, message=BAD_FLAG)))), 0)
+    assert trial.conclude(trial.RUNNING, None, tag, []) == (tag, True)
+    assert trial.conclude(tag, info_of(tag.failure), flag, []) == (flag, False)
+
+
+def test_a_retry_that_cannot_run_lets_no_known_fault_through():
+    tag, refused = judge_pod(recorded("image-not-found"), 0), trial.not_run("of a quota")
+    failed, started = info_of(tag.failure), [trial_pod(container(running(1)))]
+    assert trial.conclude(trial.RUNNING, None, refused, []) == (refused, False)
+    assert trial.conclude(tag, failed, refused, []) == (tag, True)
+    assert trial.conclude(trial.RUNNING, failed, refused, []) == (trial.RUNNING, True)
+    assert trial.conclude(tag, failed, refused, started) == (refused, False)
+
+
 # Which pods run
 
 

@@ -4,13 +4,14 @@ It stores nothing. After a restart it finds a trial's pods by their names, or ma
 """
 
 import collections
+import contextlib
+import logging
 import math
 import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
-from msgspec.structs import replace
 from prometheus_client import Counter
 
 from plainserve.api import kinds, labels
@@ -46,6 +47,8 @@ _LOOK_AGAIN_SECONDS = 1
 # A drain may take a pod away once. Whatever does so again would do so for ever.
 _MOST_CREATIONS = 2
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(slots=True)
 class _Attempt:
@@ -78,22 +81,6 @@ class _Trial:
     next_at: float = 0
     """When the next attempt is due, if ever."""
 
-    def conclude(self, result: TrialResult, pods: list[Pod]) -> None:
-        """Ends an attempt. While the same fault stands, the result keeps its first words."""
-        self.attempt, self.next_at = None, math.inf
-        self.attempts += 1
-        is_skipped = result.state is TrialState.SKIPPED
-        if failure := result.failure:
-            if not judging.repeats(failure, self.result.failure):
-                failure = replace(failure, revision=self.spec.revision.name)
-                self.result, self.failed = TrialResult(result.state, failure), info_of(failure)
-            if not judging.may_be_cured(failure):
-                return
-        elif not (is_skipped and self.failed and not judging.is_past(self.failed, pods)):
-            self.result = result
-            return
-        self.next_at = time.monotonic() + _RETRY.delay(self.attempts)
-
 
 class TrialRunner:
     """One for each term as the leader. The workload loop says which trials it wants."""
@@ -125,10 +112,8 @@ class TrialRunner:
         `pods` are the model's own, and `failed` is the stored failure of this revision's trial.
         """
         trial = self._trials.get(serving.key)
-        if trial and (trial.serving.uid, trial.spec.revision.name) == (
-            serving.uid,
-            spec.revision.name,
-        ):
+        is_same_model = trial is not None and trial.serving.uid == serving.uid
+        if trial and is_same_model and trial.spec.revision.name == spec.revision.name:
             trial.serving, trial.spec, trial.pods = serving, spec, pods
         else:
             trial = self._trials[serving.key] = _Trial(serving, spec, pods, failed)
@@ -158,7 +143,8 @@ class TrialRunner:
         if trial and trial.attempt:
             self._move_unplaced(key, trial.attempt)
             # First, as the pods of an earlier edit may hold the quota or the cache's lock.
-            await self._delete_unwanted(key, trial.attempt.wanted)
+            with contextlib.suppress(ApiError):  # one that cannot be deleted must block no edit
+                await self._delete_unwanted(key, trial.attempt.wanted)
             await self._step(trial, trial.attempt)
         if trial and trial.attempt:
             return _LOOK_AGAIN_SECONDS
@@ -175,10 +161,16 @@ class TrialRunner:
             )
             return read_revision(stored) if stored else None
 
-        planned = trial_pods(serving, trial.spec, trial.pods, revision_named)
-        trial.attempt = _Attempt({pod.name: pod for pod in planned or ()})
+        try:
+            planned = trial_pods(serving, trial.spec, trial.pods, revision_named)
+        except Exception:  # a template that we misread must not hold its edit up for ever
+            log.exception("cannot make a trial's pods", extra={"object": "/".join(serving.key)})
+            self._end(trial, judging.not_run("its pods could not be made from the templates"))
+            return
         if planned is None:
             self._end(trial, judging.not_run("no pod shows where the model's claims may be used"))
+        else:
+            trial.attempt = _Attempt({pod.name: pod for pod in planned})
 
     async def _step(self, trial: _Trial, attempt: _Attempt) -> None:
         namespace, results = trial.serving.namespace, []
@@ -197,8 +189,12 @@ class TrialRunner:
     def _end(self, trial: _Trial, result: TrialResult) -> None:
         TRIALS.labels(result.state).inc()
         names = trial.attempt.wanted if trial.attempt else ()
-        pods = (self._pod((trial.serving.namespace, name)) for name in names)
-        trial.conclude(result, list(filter(None, pods)))
+        pods = filter(None, (self._pod((trial.serving.namespace, name)) for name in names))
+        trial.result, is_retried = judging.conclude(trial.result, trial.failed, result, pods)
+        if trial.result.failure:
+            trial.failed = info_of(trial.result.failure)
+        trial.attempt, trial.attempts = None, trial.attempts + 1
+        trial.next_at = time.monotonic() + _RETRY.delay(trial.attempts) if is_retried else math.inf
         self._enqueue_workload(trial.serving.key)
 
     def _move_unplaced(self, key: Key, attempt: _Attempt) -> None:

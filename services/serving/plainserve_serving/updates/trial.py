@@ -32,7 +32,7 @@ _DECISIVE = frozenset(
 _WRONG_REGISTRY = re.compile(r"no such host|x509: |server gave HTTP response to HTTPS client")
 # These say nothing of another node.
 _OF_ONE_NODE = re.compile(r"no match for platform|no matching manifest|pull policy of Never")
-# Only another edit cures these.
+# Only an edit cures these. Others may end when a Secret is created or a tag is pushed.
 _FINAL = frozenset({"ConflictingFlags", "ImageNameInvalid", "ModelUriInvalid", "UnknownFlag"})
 _BEING_CREATED = ("ContainerCreating", "PodInitializing")
 
@@ -136,17 +136,26 @@ def judge(results: Collection[TrialResult]) -> TrialResult:
     return TrialResult(TrialState.SKIPPED, note=one_line(" ".join(notes))) if notes else _PASSED
 
 
+def conclude(
+    before: TrialResult, failed: FailureInfo | None, attempt: TrialResult, pods: Iterable[Pod]
+) -> tuple[TrialResult, bool]:
+    """The trial's result once an attempt has ended, and whether another is to follow.
+
+    `failed` is what an earlier attempt has found. While that stands, it keeps its first words.
+    """
+    if failure := attempt.failure:
+        return before if repeats(failure, before.failure) else attempt, failure.cause not in _FINAL
+    if attempt.state is TrialState.SKIPPED and failed and not is_past(failed, pods):
+        return before, True
+    return attempt, False
+
+
 def repeats(new: Failure, old: Failure | None) -> bool:
     """A later try has met the same fault. It has no cause while the extractor is silent."""
     if old is None or old.container != new.container:
         return False
     is_alike = without_figures(old.evidence) == without_figures(new.evidence)
     return not new.cause or (old.cause == new.cause and is_alike)
-
-
-def may_be_cured(failure: Failure) -> bool:
-    """Something other than an edit may end it, as when a Secret is created or a tag is pushed."""
-    return failure.cause not in _FINAL
 
 
 def is_past(failed: FailureInfo, pods: Iterable[Pod]) -> bool:
