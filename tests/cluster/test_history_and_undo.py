@@ -77,6 +77,7 @@ def test_a_failed_trial_names_its_changes_and_an_undo_replaces_no_pod(stack):
     succeeds(stack, "wait", "slip")
     assert (model.get()["spec"], uids(model.pods())) == (before, pods)
     assert "update" not in model.status["modelStatus"]
+    assert history(stack, "slip")[0]["changes"] == []
 
 
 def test_a_lack_of_room_is_no_failure_and_a_rollback_names_its_changes(stack):

@@ -63,7 +63,7 @@ def _rows(history: History, serving: set[str]) -> Iterator[_Row]:
     revisions = history.revisions
     for position, revision in enumerate(revisions[:_LISTED]):
         record = revision.record
-        older = next((each.name for each in revisions[position + 1 :]), "")
+        older = next((r.name for r in revisions[position + 1 :] if _came_before(r, revision)), "")
         before = (record.from_revision if record else "") or older
         changes = history.changes(before, revision) if before else Changes()
         failure = (record.failure if record and revision.has_failed else None) or FailureInfo()
@@ -79,6 +79,13 @@ def _rows(history: History, serving: set[str]) -> Iterator[_Row]:
             cause=safe(failure.cause or failure.reason),
             message=safe(failure.message),
         )
+
+
+def _came_before(other: KeptRevision, revision: KeptRevision) -> bool:
+    """A return to a model's first revision puts it above those that followed it."""
+    has_followed = other.record is not None and other.record.from_revision == revision.name
+    theirs, own = (each.stored.metadata.creation_timestamp for each in (other, revision))
+    return not has_followed and theirs <= own
 
 
 def _outcome(revision: KeptRevision, *, is_current: bool) -> str:

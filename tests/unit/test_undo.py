@@ -1,0 +1,85 @@
+"""The spec that `plainserve undo` writes, and whom it warns of."""
+
+import json
+
+import msgspec
+import pytest
+
+from plainserve.adapters.modelserving import ModelServingWorkload
+from plainserve.api import labels
+from plainserve.api.kinds import ControllerRevision, ModelServing
+from plainserve.api.meta import ObjectMeta
+from plainserve_cli.commands.undo.appliers import revert_warnings
+from plainserve_cli.commands.undo.specs import plan_undo
+from plainserve_cli.exits import CommandError
+from plainserve_cli.reports.revisions import History, KeptRevision
+from plainserve_serving.public import read_spec
+from plainserve_serving.spec.last_valid import record_of
+from tests.support.manifests import role, serving
+
+
+def kept(manifest, annotations=None):
+    """As earlier releases stored it, with no outcome."""
+    spec = read_spec("m", manifest["spec"])
+    notes = record_of(spec) if annotations is None else annotations
+    stored = ControllerRevision(ObjectMeta(annotations=notes))
+    return KeptRevision(spec.revision.name, spec.revision.data, stored, None)
+
+
+def undone(present, former):
+    """In the middle of the update from `former`."""
+    newest = kept(present)
+    status = {"currentRevision": former.name, "updateRevision": newest.name}
+    model = msgspec.json.decode(json.dumps(present | {"status": status}), type=ModelServing)
+    spec = plan_undo(ModelServingWorkload(model), History([newest, former], {}), None).spec
+    assert read_spec("m", spec).revision.name == former.name
+    return spec
+
+
+def test_a_removed_role_comes_back_with_its_count_and_the_others_keep_theirs():
+    former = serving("m", role("a", replicas=1), role("b", replicas=2), restartedAt="then")
+    present = serving("m", role("a", replicas=5), replicas=3, rolloutStrategy={"trial": False})
+    spec = undone(present, kept(former))
+    assert spec["template"]["roles"] == [role("a", replicas=5), role("b", replicas=2)]
+    assert (spec["replicas"], spec["restartedAt"], "rolloutStrategy" in spec) == (3, "then", False)
+
+
+def test_a_revision_that_has_only_its_templates_takes_the_present_settings():
+    present = serving("m", role(version=2, replicas=4), recoveryPolicy="None", restartedAt="now")
+    spec = undone(present, kept(serving("m"), annotations={}))
+    assert (
+        spec == serving("m", role(replicas=4), recoveryPolicy="None", restartedAt="never")["spec"]
+    )
+
+
+def test_the_scheduler_that_serving_picked_is_not_written_as_the_users_choice():
+    present = serving("m", role(version=2))
+    del present["spec"]["schedulerName"]
+    assert "schedulerName" not in undone(present, kept(serving("m")))
+
+
+@pytest.mark.parametrize("text", ["[", "[]", '{"template": 1}'])
+def test_a_spoilt_record_is_named(text):
+    with pytest.raises(CommandError, match="is not kept, or cannot be read"):
+        undone(serving("m", role(version=2)), kept(serving("m"), {labels.ACCEPTED_SPEC: text}))
+
+
+@pytest.mark.parametrize(
+    ("marks", "manager", "opening"),
+    [
+        ({"argocd.argoproj.io/instance": "app"}, "", "Argo CD manages"),
+        ({}, "argocd-controller", "Argo CD manages"),
+        ({"app.kubernetes.io/instance": "app"}, "", "if Argo CD manages"),
+        ({"kustomize.toolkit.fluxcd.io/name": "apps"}, "", "Flux manages"),
+        (
+            {"helm.toolkit.fluxcd.io/name": "r", "meta.helm.sh/release-name": "r"},
+            "",
+            "Flux manages",
+        ),
+        ({"meta.helm.sh/release-name": "r", "app.kubernetes.io/instance": "r"}, "", "Helm manages"),
+        ({"team": "a"}, "kubectl", None),
+    ],
+)
+def test_whatever_would_revert_the_undo_is_named(marks, manager, opening):
+    warnings = revert_warnings(ObjectMeta(labels=marks), [{"manager": manager}])
+    assert [w.partition(" this model")[0] for w in warnings] == ([opening] if opening else [])
