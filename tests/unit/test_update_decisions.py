@@ -430,7 +430,8 @@ def test_the_history_makes_way_under_a_full_quota():
 
 
 @pytest.mark.parametrize(
-    ("replicas", "strategy"), [(1, {}), (3, {}), (1, IN_PLACE), (3, IN_PLACE), (1, BY_ROLE)]
+    ("replicas", "strategy"),
+    [(1, {}), (3, {}), (1, IN_PLACE), (3, IN_PLACE), (1, BY_ROLE), (3, BY_ROLE)],
 )
 def test_a_restart_without_status_at_any_step_deletes_no_pod_that_is_needed(replicas, strategy):
     def run(model, bad, restart_at):

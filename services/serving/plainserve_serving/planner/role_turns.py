@@ -65,6 +65,8 @@ class RoleTurns:
         context = self._context
         newest = context.spec.revision.name
         return any(r.revision == newest and not r.ready for r in group.replicas.values()) or any(
-            rolling.stale(context.replica_units(group, role), target)
+            # A replica that is missing, as after a restart, is about to be added.
+            len(group.of_role(role)) < target.count
+            or rolling.stale(context.replica_units(group, role), target)
             for role, target in context.spec.roles.items()
         )
