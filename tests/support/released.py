@@ -67,6 +67,8 @@ def start(stack, name, checkout, *booster_flags):
     service.command = [*program, *flags, *(booster_flags if name == "booster" else ())]
     folders = (str(checkout / package) for package in _PACKAGES) if checkout else ()
     service.env["PYTHONPATH"] = os.pathsep.join(folders)
+    # A release's own errors cannot be mended, so they stay out of the log that tests check.
+    service.log = service.log.with_name(f"{name}-released.log" if checkout else f"{name}.log")
     service.start()
 
 

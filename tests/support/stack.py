@@ -201,6 +201,6 @@ def running_stack(plane, logs, namespace_labels=None, **own_flags):
         stack.wait_streams()
         yield stack
         stack.close()
-    for service in services.all.values():
-        _, found, rest = service.log.read_text().partition("Traceback")
-        assert not found, f"{service.name} logged a {found}{rest[:2500]}"
+    for name in services.all:
+        _, found, rest = (logs / f"{name}.log").read_text().partition("Traceback")
+        assert not found, f"{name} logged a {found}{rest[:2500]}"

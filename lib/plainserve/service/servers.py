@@ -48,6 +48,11 @@ class _Health(health.aio.HealthServicer):
         await context.abort(grpc.StatusCode.UNIMPLEMENTED, "use Check or Watch")
 
 
+def _is_not_about_a_departed_caller(record: logging.LogRecord) -> bool:
+    """gRPC logs an error if a caller goes away just as its answer is sent."""
+    return not (record.exc_info and isinstance(record.exc_info[1], grpc.aio.InternalError))
+
+
 def check_free(options: argparse.Namespace) -> None:
     for option in ("grpc_address", "metrics_address"):
         if error := bind_error(getattr(options, option)):
@@ -89,6 +94,7 @@ async def grpc_server(
     # it, and then only `check_free` notices another.
     sharing = ("grpc.so_reuseport", int(bool(_beside_tls(options))))
     server = grpc.aio.server(options=[*_OPTIONS, sharing], interceptors=[RequestDecoder(), access])
+    logging.getLogger("grpc._cython.cygrpc").addFilter(_is_not_about_a_departed_caller)
     add_to_server(server)
     checks = _Health()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
