@@ -51,8 +51,8 @@ def check_status(obj):
 
 
 def check_transition(before, after):
-    """The transition time moves only with the status."""
-    if before["metadata"]["uid"] != after["metadata"]["uid"]:
+    """The transition time moves only with the status. A test may have removed that whole."""
+    if before["metadata"]["uid"] != after["metadata"]["uid"] or "status" not in after:
         return
     for kind, old in conditions(before).items():
         new = conditions(after)[kind]
