@@ -126,7 +126,7 @@ def test_models_keep_their_pods_until_a_real_edit(upgrade):
 def assert_restart_updates(stack, model):
     assert init_images(model.wait_pod()) != [HELPER]
     assert [plainserve(stack, verb, model.name).exit_code for verb in ("restart", "wait")] == [0, 0]
-    assert init_images(model.wait_pod()) == [HELPER]
+    assert [init_images(pod) for pod in model.wait_pods(1).values()] == [[HELPER]]
 
 
 def test_a_restart_moves_an_adopted_model_to_todays_pods(upgrade):
@@ -169,8 +169,11 @@ def test_an_edit_during_the_upgrade_waits_for_a_restart(upgrade):
 
 def test_a_new_port_does_not_wait_since_the_service_follows_it(upgrade):
     stack, model = upgrade.stack, upgrade.models["moved"]
-    wait_until(lambda: stack.get(kinds.SERVICE, "moved")["spec"]["ports"][0]["port"] == 9000, "it")
-    assert model.wait_pod()["spec"]["containers"][0]["ports"][0]["containerPort"] == 9000
+    (pod,) = wait_init_images(model, [HELPER]).values()
+    (theirs,) = pod["spec"]["containers"][0]["ports"]
+    (ours,) = stack.get(kinds.SERVICE, "moved")["spec"]["ports"]
+    assert (ours["port"], theirs["containerPort"]) == (8000, 9000)
+    assert ours["targetPort"] in (9000, theirs["name"])
     assert not asks_for_restart(model)
 
 
