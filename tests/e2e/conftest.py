@@ -19,13 +19,19 @@ ORDER = (
     "test_helm.py",
     "test_alerts.py",
     "test_operations",
+    "test_edits.py",
     "test_llamacpp.py",
+    "test_edits_with_kills.py",
     "test_spanning_engine.py",
     "test_models.py",
     "test_waits_and_hangs.py",
 )
 # xdist books a cluster's next file once it has only two tests left, which is all that Helm's has.
 RUNS_WITH = {"test_alerts.py": "test_helm.py"}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "exhaustive: a repetition that .ci/run has no time for")
 
 
 @pytest.hookimpl(tryfirst=True)

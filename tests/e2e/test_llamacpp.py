@@ -22,7 +22,7 @@ from tests.support.conversion import EXAMPLES, roles
 from tests.support.downloads import write
 from tests.support.evictions import evict
 from tests.support.hub import FaultyHub
-from tests.support.manifests import booster, rolling
+from tests.support.manifests import booster
 from tests.support.models import Model, is_ready, uids
 from tests.support.rollouts import ready_pods_over_time
 
@@ -200,12 +200,11 @@ def test_a_split_model_is_served_in_place_once_it_is_chosen(models, hub, tmp_pat
     assert sorted(tmp_path.rglob("*")) == files
 
 
-def test_a_surge_rollout_fails_no_request_and_fetches_nothing_again(models, hub, tmp_path):
+def test_an_update_cuts_no_long_request_and_fetches_nothing_again(models, hub, tmp_path):
     before = hub.sent.total()
-    surge = rolling(maxSurge=1, maxUnavailable=0)
     manifest = example("cpu-only.yaml", hub)
     cache = f"hostpath://{tmp_path}/cache"
-    model = models.create(with_backend(manifest, cacheURI=cache, rolloutStrategy=surge))
+    model = models.create(with_backend(manifest, cacheURI=cache))
     answer(model)
     old, done = set(uids(model.pods()).values()), threading.Event()
 

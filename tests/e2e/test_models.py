@@ -108,8 +108,9 @@ def test_the_service_reaches_the_engine_and_a_worker_reaches_its_entry(models):
     assert kubectl("exec", *worker, "--", "wget", "-qO-", f"{model.status['url']}/health") == "ok\n"
 
 
-def test_a_rollout_to_a_bad_image_stalls_says_why_and_heals_on_revert(models):
-    model = models.create(booster("rolled", engine(), replicas=2))
+def test_an_unguarded_rollout_to_a_bad_image_stalls_says_why_and_heals_on_revert(models):
+    unguarded = {"trial": False, "autoRollback": False}
+    model = models.create(booster("rolled", engine(), replicas=2, rolloutStrategy=unguarded))
     model.wait_ready(PATIENCE)
     kept = uids(model.pods())["0-leader-0-0"]
     model.set("backend/workers/0/image", MISSING)
