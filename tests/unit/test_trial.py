@@ -102,6 +102,7 @@ def test_any_other_hold_up_is_waited_for_and_then_left_unchecked(name, why):
     [
         (trial_pod(container(exited(1, 137, "OOMKilled"))), "the check ran out of memory"),
         (trial_pod(container(exited(1, message=BAD_FLAG))), f"could not tell ({BAD_FLAG})"),
+        (trial_pod(container(exited(1, message="cannot tell: no vllm"))), "tell (no vllm)."),
         (trial_pod(container(exited(1, message="token=hf_" + "a" * 34))), "could not tell"),
         (as_trial(recording("kubelet-rejects-cpu")[-1][1]), "its pod was stopped (Pod was"),
         (as_trial(recording("deadline-exceeded")[-1][1]), "its pod was stopped"),

@@ -261,7 +261,8 @@ def _why_unknown(pod: Pod, checks: dict[str, Verdict]) -> str:
         return "its container did not start"
     if run.reason == "OOMKilled":
         return "the check ran out of memory"
-    return _with_words("the check could not tell", run.message.strip().rpartition("\n")[2])
+    last_line = run.message.strip().rpartition("\n")[2]
+    return _with_words("the check could not tell", last_line.removeprefix("cannot tell: "))
 
 
 def _with_words(why: str, words: str) -> str:
