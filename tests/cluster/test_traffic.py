@@ -65,10 +65,9 @@ class Callers:
 
     def __init__(self, stack, manifest):
         self._stack = stack
-        self._histories = [
-            History(stack.cluster, stack.namespace, kind)
-            for kind in (kinds.POD, kinds.SERVICE, kinds.MODEL_SERVER)
-        ]
+        for kind in (kinds.SERVICE, kinds.MODEL_SERVER):
+            if kind.name not in stack.history:
+                stack.history[kind.name] = History(stack.cluster, stack.namespace, kind)
         (self.model,) = stack.create_ready(manifest)
         self._since = int(self.model.get()["metadata"]["resourceVersion"])
         self._url = self.model.status["url"]
@@ -96,8 +95,8 @@ class Callers:
         self.model.wait_pods(lambda pods: set(map(port_of, pods.values())) == {port})
 
     def assert_always_answered(self):
-        events = [event for history in self._histories for event in history.caught_up()]
         stored = {"Pod": {}, "Service": {}, "ModelServer": {}}
+        events = [event for kind in stored for event in self._stack.history[kind].caught_up()]
         for event in sorted(events, key=lambda e: int(e["object"]["metadata"]["resourceVersion"])):
             obj, metadata = event["object"], event["object"]["metadata"]
             if metadata.get("labels", {}).get(labels.MODEL_NAME) != self.model.name:
@@ -111,8 +110,6 @@ class Callers:
                 assert set(through_service(service, pods)) == {True}, step
                 assert set(through_router(server, pods)) == {True}, step
                 assert self._url.endswith(f":{service['spec']['ports'][0]['port']}")
-        for history in self._histories:
-            history.stop()
         for model in (self.model, self.model.serving):
             assert {v.get("status", {}).get("url") for v in model.versions()} <= {None, self._url}
 
@@ -168,6 +165,17 @@ def test_a_rollback_takes_the_port_and_the_names_back(stack):
     callers.assert_always_answered()
     assert public_names(stack, "back") == {"back", "other"}
     assert model.status["modelStatus"]["rollback"]["failure"]["reason"] == "ImagePullFailed"
+
+
+def test_a_pod_that_a_rollback_makes_anew_is_reached(stack):
+    strategy = rolling(maxUnavailable=1) | NO_TRIAL
+    callers = Callers(stack, booster("anew", worker(podTemplate=UNNAMED), rolloutStrategy=strategy))
+    first = callers.new_pod(8000)
+    callers.model.set("backend/workers/0", worker("image-not-found", config={"port": 9000}))
+    callers.model.wait_reason("RolledBack")
+    callers.model.wait_pod(replacing=first)
+    wait_until(lambda: callers.reach() == (1, 1), "the restored pod to be reached")
+    assert callers.service["spec"]["ports"][0]["port"] == 8000
 
 
 def test_a_failed_trial_moves_nothing(stack):
