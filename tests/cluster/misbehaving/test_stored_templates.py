@@ -8,6 +8,7 @@ import pytest
 from plainserve.api import kinds, labels
 from plainserve_localcluster.processes import wait_until
 from tests.support import released
+from tests.support.asking import plainserve
 from tests.support.manifests import booster, serving, worker
 from tests.support.models import uid, uids
 from tests.support.stack import kubectl
@@ -55,9 +56,8 @@ def test_a_restored_revision_has_a_copy_at_all_times(stack, build, trouble):
     (again,) = revisions_of(model).values()
     assert again["metadata"]["ownerReferences"][0]["uid"] == uid(model.get())
     assert (again["data"], uids(model.pods())) == (saved["data"], pods)
-    assert (
-        again["metadata"]["annotations"].keys() >= saved["metadata"].get("annotations", {}).keys()
-    )
+    kept, had = (each["metadata"].get("annotations", {}).keys() for each in (again, saved))
+    assert kept >= had
 
 
 @pytest.mark.parametrize("build", [booster, serving])
@@ -136,9 +136,11 @@ def test_a_new_pod_of_a_stored_template_gets_the_present_helper(own_stack, tmp_p
 
     stalled.set("backend/workers/0", worker(config={"seed": 1}))
     stalled.wait_ready()
-    wait_until(
-        lambda: labels.HELPER_IMAGE not in stalled.serving.get()["metadata"]["annotations"],
-        "the former image to be forgotten",
-    )
+    # The former templates are kept, so an undo brings them back, again with the present helper.
+    assert plainserve(stack, "undo", "stalled").exit_code == 0
+    stalled.wait_ready()
+    assert stalled.serving.get()["spec"]["template"] == before[2][1]
+    for pod in stalled.wait_pods(2).values():
+        assert helpers(pod) == {"plainserve-download": NEW}
     with stack.no_writes():
         stack.restart(stack.services.booster)

@@ -179,7 +179,7 @@ spec:
               restartedAt:
                 type: string
                 description: A new value replaces the pods, as an update does. plainserve restart sets
-                  it. The value never stands for no restart, and so undoes the first.
+                  it. Set it to "never" to undo the first restart.
                 maxLength: 64
               plugins:
                 type: array

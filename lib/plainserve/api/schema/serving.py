@@ -86,8 +86,8 @@ DISRUPTION_BUDGET = ruled(
     ),
 )
 RESTARTED_AT = string(
-    "A new value replaces the pods, as an update does. plainserve restart sets it. The value never"
-    " stands for no restart, and so undoes the first.",
+    "A new value replaces the pods, as an update does. plainserve restart sets it."
+    ' Set it to "never" to undo the first restart.',
     maxLength=64,
 )
 
