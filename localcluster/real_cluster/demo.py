@@ -1,4 +1,4 @@
-"""make demo-real: a model answers, breaks and heals, with nothing simulated."""
+"""make demo-real: a model answers, also after a bad edit, with nothing simulated."""
 
 import contextlib
 import json
@@ -84,11 +84,12 @@ def _play(console: Console, hub: Hub) -> None:
     _ask(console)
 
     console.print("\n2. Ask for a quantisation that the repository lacks", style="bold")
-    _apply(console, _manifest(hub, "*Q4_K_M*"), "DownloaderFailed")
+    _apply(console, _manifest(hub, "*Q4_K_M*"), "TrialFailed")
     console.print(f"$ plainserve why {_NAME}", style="dim")
     code = subprocess.run([script("plainserve"), "why", _NAME], check=False).returncode
     if code != Exit.FAILING:
         raise LocalClusterError(f"plainserve why saw no failure, and exited with {code}")
+    _ask(console)
 
     console.print("\n3. Put the spec right", style="bold")
     _apply(console, healthy, "ModelAvailable")

@@ -38,7 +38,8 @@ FILLED_IN = {
     "\npip ": "\n# pip ",
 }
 LEAVE_THE_PODS = {
-    "Make updates safe",
+    "Make a mistake",
+    "Undo it",
     "Drain a node",
     "Change a flag of plainserve",
     "Upgrade plainserve",
@@ -119,10 +120,6 @@ def settle(models):
     sentinel.delete()
 
 
-def none_is_terminating(pods):
-    return not any("deletionTimestamp" in pod["metadata"] for pod in pods.values())
-
-
 @contextlib.contextmanager
 def leaving_the_pods(answering, *others):
     watched = (answering, *others)
@@ -133,8 +130,6 @@ def leaving_the_pods(answering, *others):
     yield
     settle(answering.models)
     assert "Paris" in answer(answering)
-    # The kubelet takes a few seconds to remove the pod of an update that was rolled back.
-    answering.wait_pods(none_is_terminating, "deleted pods to leave")
     assert [runs(model) for model in watched] == before
     assert all(is_ready(pod) for model in watched for pod in model.pods().values())
 
