@@ -95,7 +95,8 @@ def test_a_volumes_missing_secret_is_found_in_the_events(stack):
     stack.play(pod, "missing-configmap-volume")
     said = 'MountVolume.SetUp failed for volume "keys" : secret "absent" not found'
     warn(stack.cluster, pod, said, reason="FailedMount")
-    model.wait_reason("TrialFailed", 'secret "absent" not found')
+    shown = model.wait_reason("TrialFailed", 'secret "absent" not found')
+    assert 'container "engine" would not start' in shown["message"]
 
 
 def test_no_selector_gang_or_status_takes_a_trials_pod_for_the_models(stack):

@@ -142,6 +142,12 @@ def test_a_refusal_is_found_beside_checks_that_have_passed_or_could_not_tell():
         assert failure.message.startswith(f'm-trial-1: container "engine" would fail: {BAD_FLAG}')
 
 
+def test_the_nearest_flag_is_named_once():
+    text = f"{BAD_FLAG} (did you mean --ctx-size?)"
+    failure = judge_pod(observed(trial_pod(container(exited(1, REFUSED, message=text)))), 0).failure
+    assert f"{BAD_FLAG}. Did you mean --ctx-size? " in failure.message
+
+
 def test_the_weights_fail_under_the_downloaders_reason():
     text = "plainserve-download: error: [ModelNotFound] no such repository"
     pod = trial_pod(downloader(exited(1, REFUSED, message=text)), passed())

@@ -34,6 +34,7 @@ _WRONG_REGISTRY = re.compile(r"no such host|x509: |server gave HTTP response to 
 _OF_ONE_NODE = re.compile(r"no match for platform|no matching manifest|pull policy of Never")
 # Only an edit cures these. Others may end when a Secret is created or a tag is pushed.
 _FINAL = frozenset({"ConflictingFlags", "ImageNameInvalid", "ModelUriInvalid", "UnknownFlag"})
+_SUGGESTION = re.compile(r" \(did you mean \S+\?\)")
 _BEING_CREATED = ("ContainerCreating", "PodInitializing")
 
 # The seconds for which a step may show no sign of moving.
@@ -102,7 +103,9 @@ def judge_pod(observed: Observed, quiet: float) -> TrialResult:
     """`quiet` is the seconds since the trial last moved."""
     pod, failure, progress, _ = observed
     checks = verdicts(pod)
-    if _is_decisive(observed):
+    if failure and _is_decisive(observed):
+        if failure.reason == Reason.STARTUP_STALLED:
+            return _failed(failure, "would not start")
         return TrialResult(TrialState.FAILED, failure)
     if refused := [c for c in pod.containers if checks.get(c.name) is Verdict.REFUSED]:
         if failure and any(_explains(failure, container) for container in refused):
@@ -204,7 +207,13 @@ def _unexplained(pod: Pod, refused: ContainerStatus) -> Failure:
 
 def _refusal(failure: Failure) -> TrialResult:
     """The exit code is the check's own, and would tell the user nothing."""
-    summary = message.summary_of("would fail", failure.container)
+    if failure.hint.startswith("Did you mean"):
+        failure = replace(failure, evidence=_SUGGESTION.sub("", failure.evidence))
+    return _failed(failure, "would fail")
+
+
+def _failed(failure: Failure, what: str) -> TrialResult:
+    summary = message.summary_of(what, failure.container)
     text = message.compose(failure.pod, summary, evidence=failure.evidence, hint=failure.hint)
     return TrialResult(TrialState.FAILED, replace(failure, summary=summary, message=text))
 
