@@ -81,6 +81,12 @@ def test_of_two_equal_revisions_callers_get_the_one_that_stays():
     assert routed(PLAIN, MOVED, *far, has_partition=True).server_revision == "old"
 
 
+@pytest.mark.parametrize(("first", "last"), ["ab", "ba"])
+def test_after_a_further_edit_callers_get_the_group_that_is_replaced_last(first, last):
+    listeners = {first: PLAIN, last: MOVED, "new": MOVED}
+    assert route(listeners, [pod(last, 10), pod(first, 9)], "new").server_revision == first
+
+
 def test_a_revision_that_a_rollback_may_bring_back_is_provided_for():
     assert routed(UNNAMED, PLAIN, pod("new", 0), may_return=["old"]).target_port == 8000
     assert routed(PLAIN, MOVED, pod("new", 0), may_return=["old"]).server_revision == "new"

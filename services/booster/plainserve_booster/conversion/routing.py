@@ -83,7 +83,7 @@ def route(
     for although they have no pods, as a rollback may bring them back while the booster is down.
     """
     by_revision: dict[str, list[Pod]] = defaultdict(list)
-    for pod in pods:
+    for pod in sorted(pods, key=_group_order):
         if not (pod.terminating or pod.ended):
             by_revision[pod.metadata.labels.get(labels.REVISION, "")].append(pod)
     running = {
@@ -94,16 +94,17 @@ def route(
     possible = {r: listeners[r] for r in (own, wanted, *may_return) if r in listeners} | running
 
     # Of two that are equal, callers get the one that stays. Under a partition, that is no canary.
-    staying = _first_groups_revision(by_revision) if has_partition and not restored else wanted
+    # If neither stays, they get that of the first group, which an update replaces last.
+    staying = next(iter(running), "") if has_partition and not restored else wanted
 
-    def rank(revision: str) -> tuple[int, int, bool, str]:
+    def rank(revision: str) -> tuple[int, int, bool]:
         groups, ready = _ready(by_revision.get(revision, ()), possible[revision])
-        return groups, 0 if groups else ready, revision == staying, revision
+        return groups, 0 if groups else ready, revision == staying
 
     leading = max(running or [wanted], key=rank)
     lead, others = possible[leading], possible.values()
     # After an update of one role, no revision may have a whole group.
-    groups, ready, *_ = rank(leading)
+    groups, ready, _ = rank(leading)
     only = leading if groups or not ready else ""
     by_name = all(other.has_port_name for other in others)
     shared = (n for n in lead.model_names if all(n in r.model_names for r in running.values()))
@@ -126,14 +127,10 @@ def route(
     )
 
 
-def _first_groups_revision(by_revision: Mapping[str, Iterable[Pod]]) -> str:
-    groups = (
-        (pod.metadata.labels.get(labels.GROUP_NAME, ""), revision)
-        for revision, pods in by_revision.items()
-        for pod in pods
-    )
-    # The names differ only in their ordinals.
-    return min(groups, key=lambda each: (len(each[0]), each), default=("", ""))[1]
+def _group_order(pod: Pod) -> tuple[int, str]:
+    """The groups' names differ only in their ordinals."""
+    name = pod.metadata.labels.get(labels.GROUP_NAME, "")
+    return len(name), name
 
 
 def _ready(pods: Iterable[Pod], listener: Listener) -> tuple[int, int]:
