@@ -78,6 +78,23 @@ def test_it_takes_nothing_that_the_model_needs_and_runs_nothing_of_the_users():
         assert devices == ["void"]
 
 
+def test_the_parser_is_not_privileged_since_it_would_see_every_device():
+    mount = MOUNT | {"mountPropagation": "Bidirectional"}  # only a privileged container may
+    context = {"privileged": True, "runAsUser": 7}
+    pod = pod_with(
+        {"volumes": [CLAIM]}, command=VLLM, securityContext=context, volumeMounts=[mount]
+    )
+    (parser,) = checks(trial_pod(pod))["command line"]
+    assert (parser["securityContext"], parser["volumeMounts"]) == ({"runAsUser": 7}, [MOUNT])
+
+
+def test_a_variable_from_an_annotation_that_admission_may_add_is_not_made_empty():
+    port = {"name": "P", "valueFrom": {"fieldRef": {"fieldPath": "metadata.annotations['port']"}}}
+    pod = pod_with(command=[*VLLM, "--port", "$(P)"], env=[port])
+    (parser,) = checks(trial_pod(pod))["command line"]
+    assert "P" not in [variable["name"] for variable in parser["env"]]
+
+
 def test_it_keeps_only_the_labels_of_its_identity_but_the_values_of_all():
     pod = pod_with(
         env=[{"name": "A", "valueFrom": {"fieldRef": {"fieldPath": "metadata.labels['app']"}}}]
@@ -153,6 +170,7 @@ def test_a_plain_command_line_is_read(container):
                 "vllm serve $$(WORKER_INDEX)",
                 "vllm serve ${M:=x}",
                 "vllm serve 'm",
+                "vllm serve m --seed=\\\n1",
             )
         ),
     ],
@@ -171,6 +189,29 @@ def test_an_engine_whose_code_an_init_container_may_bring_is_not_asked():
     assert "command line" in subjects(pod_with(spec, **plain))
     for more in ({"env": [{"name": "PYTHONPATH", "value": "/models"}]}, {"args": ["--config=a"]}):
         assert "command line" not in subjects(pod_with(spec, **plain, **more))
+
+
+def test_nor_is_one_that_python_may_import_from_a_folder_that_an_init_container_fills():
+    spec = {"initContainers": [FILLER], "volumes": [{"name": "models", "emptyDir": {}}]}
+    command = ["python3", "-m", "sglang.launch_server"]
+    pod = pod_with(spec, command=command, volumeMounts=[MOUNT], workingDir="/models/fork")
+    assert "command line" not in subjects(pod)
+
+
+@pytest.mark.parametrize(
+    ("place", "search_path", "is_asked"),
+    [
+        ("/usr/lib/python3/dist-packages/vllm", "", False),
+        ("/plugins", "/app:/plugins/src", False),
+        ("/app/vllm", "/app", False),
+        ("/models", "/app", True),
+    ],
+)
+def test_nor_one_whose_code_is_in_a_sub_path_that_the_trial_lacks(place, search_path, is_asked):
+    mount = MOUNT | {"mountPath": place, "subPath": "part"}
+    env = [{"name": "PYTHONPATH", "value": search_path}]
+    pod = pod_with({"volumes": [CLAIM]}, command=VLLM, volumeMounts=[mount], env=env)
+    assert ("command line" in subjects(pod)) == is_asked
 
 
 def test_a_further_container_is_there_only_if_it_needs_something_more():
@@ -221,10 +262,12 @@ def test_a_path_is_looked_for_only_where_nothing_may_yet_make_it(spec, container
     assert ("weights" in subjects(pod)) == is_checked
 
 
-def test_so_is_one_in_the_image_unless_a_label_may_bring_a_volume():
+@pytest.mark.parametrize("field", ["labels", "annotations"])
+def test_so_is_one_in_the_image_unless_a_webhook_may_bring_a_volume(field):
     pod = model_pod(booster("m", modelURI="file:///weights"))
+    pod["metadata"]["annotations"]["prometheus.io/scrape"] = "true"
     assert "weights" in subjects(pod)
-    pod["metadata"]["labels"]["add-models"] = "true"
+    pod["metadata"][field]["add-models"] = "true"
     assert "weights" not in subjects(pod)
 
 

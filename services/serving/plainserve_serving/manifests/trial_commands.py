@@ -18,8 +18,9 @@ _SHELLS = ("sh", "bash")
 _VARIABLE = r"\$[A-Za-z_]\w*+|\$\{[A-Za-z_]\w*+\}"
 # One word of a shell that runs nothing, and assigns, redirects and expands nothing but variables.
 _WORD = rf"""(?:[\w@%+=:,./-]|{_VARIABLE}|'[^']*+'|"(?:[^"$`\\]|\\.|{_VARIABLE})*+")++"""
-_GAP = r"(?:[ \t]|\\\n)"
-_SIMPLE_COMMAND = re.compile(rf"{_WORD}(?:{_GAP}++{_WORD})*+", re.ASCII)
+# It needs a blank, because a backslash and a newline alone join two words.
+_GAP = r"(?:\\\n)*+[ \t](?:[ \t]|\\\n)*+"
+_SIMPLE_COMMAND = re.compile(rf"{_WORD}(?:{_GAP}{_WORD})*+", re.ASCII)
 _REFERENCE = re.compile(r"\$\(([-.\w]+)\)")
 _PLAIN = re.compile(r"[\w@%+=:,./-]+")
 # The trial's pod has another value for it.

@@ -35,7 +35,12 @@ _FROM_THE_API = ("secret", "configMap", "projected")
 _SAME_EVERYWHERE = ("persistentVolumeClaim", "nfs", "image")
 # With these, an engine's code or flags may come from a volume.
 _SEARCH_PATHS = {"PATH", "PYTHONPATH", "PYTHONUSERBASE", "LD_PRELOAD"}
-_OUR_LABEL = re.compile(r"(?:[\w.]+\.volcano\.sh|plainserve\.io)/")
+_CODE_FOLDER = re.compile(r"/(?:site|dist)-packages|/bin\b")
+# Any other label or annotation may have a webhook mount a volume.
+_MOUNTS_NOTHING = re.compile(
+    r"(?:[\w.]+\.)?(?:volcano\.sh|plainserve\.io|prometheus\.io|karpenter\.sh)/"
+    r"|(?:cluster-autoscaler|kubectl)\.kubernetes\.io/|scheduling\.k8s\.io/"
+)
 _METADATA_FIELD = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]")
 
 
@@ -57,10 +62,11 @@ def of(pod: Json, *, fetch: bool, is_alike: bool) -> tuple[list[Json], list[Chec
     fetches = fetch and any(_fills_cache(spec, container) for container in all_of(spec))
     steps = [_ours(pod, step) for step in all_of(spec) if fetches and _hands_over(step)]
     for container in all_of(spec):
+        engine = engine_command(container)
         if _downloads(container):
             binding = is_alike and not _filled_by_others(spec, container)
             checkers.append(_downloader(pod, container, fetch=fetches, binding=binding))
-        elif (engine := engine_command(container)) and not _is_shaped(spec, container, engine):
+        elif engine and not _may_parse_otherwise(spec, container, engine):
             checkers.append(_parser(pod, container, engine))
             checkers += _path(pod, container, engine) if is_alike else []
         elif not _hands_over(container):
@@ -124,21 +130,37 @@ def _parser(pod: Json, container: Json, engine: EngineCommand) -> Checker:
     made = _copy(pod, container, engine.check, memory)
     if folder := container.get("workingDir"):
         made["workingDir"] = folder
+    # A privileged container has all the node's devices, and the engine's imports may open them.
+    if (context := made.get("securityContext", {})).get("privileged"):
+        made["securityContext"] = _without(context, "privileged")
+        made["volumeMounts"] = [_without(m, "mountPropagation") for m in made["volumeMounts"]]
     return Checker(made, Check(Subject.COMMAND))
 
 
-def _is_shaped(spec: Json, container: Json, engine: EngineCommand) -> bool:
-    """Another container may bring the engine a plugin, or write its file of flags."""
-    names = {variable["name"] for variable in container.get("env") or ()}
+def _without(values: Json, field: str) -> Json:
+    return {key: value for key, value in values.items() if key != field}
+
+
+def _may_parse_otherwise(spec: Json, container: Json, engine: EngineCommand) -> bool:
+    """Files that a trial lacks may bring the engine a plugin, a patch or more flags."""
+    search_paths = [v for v in container.get("env") or () if v["name"] in _SEARCH_PATHS]
     has_file = any(word.partition("=")[0] == "--config" for word in engine.reading.arguments)
-    mounts = _filled_by_others(spec, container)
-    has_code = any(re.search(r"/(?:site|dist)-packages|/bin\b", m["mountPath"]) for m in mounts)
-    return bool(mounts) and bool(has_file or has_code or names & _SEARCH_PATHS)
+    filled = _filled_by_others(spec, container)
+    if filled and (has_file or search_paths):
+        return True
+    left_out = [mount for mount in _mounts(container) if not _is_harmless(spec, mount)]
+    named = [container.get("workingDir"), *(variable.get("value") for variable in search_paths)]
+    folders = [folder for text in filter(None, named) for folder in text.split(":") if folder]
+    return any(
+        _CODE_FOLDER.search(place)
+        or any(_is_within(place, folder) or _is_within(folder, place) for folder in folders)
+        for place in (mount["mountPath"] for mount in (*filled, *left_out))
+    )
 
 
 def _path(pod: Json, container: Json, engine: EngineCommand) -> list[Checker]:
     """Looks for a model that is served in place, from a claim or from the image."""
-    spec, path = pod["spec"], posixpath.normpath(engine.reading.model)
+    metadata, spec, path = pod["metadata"], pod["spec"], posixpath.normpath(engine.reading.model)
     if (
         not path.startswith("/")
         or "$" in path
@@ -156,10 +178,10 @@ def _path(pod: Json, container: Json, engine: EngineCommand) -> list[Checker]:
         place = posixpath.normpath(
             posixpath.join(_WHOLE_VOLUME, mount.get("subPath") or "", inside)
         )
-    elif any(f"{m['mountPath']}/".startswith(f"{path}/") for m in _mounts(container)):
+    elif any(_is_within(m["mountPath"], path) for m in _mounts(container)):
         return []  # the kubelet makes the folders above a mount
-    elif not all(map(_OUR_LABEL.match, pod["metadata"]["labels"])):
-        return []  # any label may have a webhook mount a volume there
+    elif not all(map(_MOUNTS_NOTHING.match, [*metadata["labels"], *metadata["annotations"]])):
+        return []
     made = _copy(pod, container, literal([*scripts.pasted("check-path.sh"), place, path]), _SMALL)
     made["name"] = f"{container['name'][:51]}-model-files"
     if any(other["name"] == made["name"] for other in all_of(spec)):
@@ -214,8 +236,9 @@ def _variables(pod: Json, container: Json) -> Iterator[Json]:
         source = variable.get("valueFrom") or {}
         field = _METADATA_FIELD.fullmatch((source.get("fieldRef") or {}).get("fieldPath", ""))
         if field:
-            value = (pod["metadata"].get(field[1]) or {}).get(field[2], "")
-            yield {"name": variable["name"], "value": literal([value])[0]}
+            # Admission may add one that is missing. A parser would refuse an empty value for it.
+            if (value := pod["metadata"][field[1]].get(field[2])) is not None:
+                yield {"name": variable["name"], "value": literal([value])[0]}
         elif size := source.get("resourceFieldRef"):
             # The container that it names may have no part in the trial.
             yield variable | {"valueFrom": {"resourceFieldRef": size | {"containerName": ""}}}
@@ -252,10 +275,12 @@ def _writes(container: Json) -> list[str]:
 
 
 def _mount_at(container: Json, path: str) -> Json | None:
-    above = (
-        m for m in _mounts(container) if f"{path}/".startswith(f"{m['mountPath'].rstrip('/')}/")
-    )
+    above = (mount for mount in _mounts(container) if _is_within(path, mount["mountPath"]))
     return max(above, key=lambda mount: len(mount["mountPath"]), default=None)
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def _kind(spec: Json, mount: Json) -> str:
