@@ -202,9 +202,8 @@ class WorkloadState:
     def _begins_from(self, target: Target) -> str:
         record = target.record
         if record.outcome is Outcome.ROLLED_BACK:
-            return (
-                target.spec.revision.name
-            )  # it is the failed revision's groups that are abandoned
+            # It is the failed revision's groups that are abandoned.
+            return target.spec.revision.name
         # A restore drops the status, and a partition may have no pod to show for its revision.
         return self._current_revision or ("" if record.outcome in PROVEN else record.from_revision)
 

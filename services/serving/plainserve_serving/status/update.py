@@ -98,7 +98,9 @@ class UpdateReport:
             return None
         # A return to a revision that has served keeps that one's record, of an earlier update.
         source = None if target.is_return else target.source
-        if (source := source or _outdated_revision(layout, context)) is None:
+        if source is None and status.updated_replicas != status.replicas:
+            source = _outdated_revision(layout, context)
+        if source is None:
             return None
         step: str
         if failure := as_failure(target):
