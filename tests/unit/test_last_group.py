@@ -479,3 +479,34 @@ def test_an_update_that_finds_no_room_in_place_either_is_rolled_back_soon(restar
     assert both.status.model_status.update.step == UpdateStep.IN_PLACE
     both.wait(10)
     assert (both.run().running, both.reason) == ([(old, True)], "RolledBack")
+
+
+def test_a_pod_that_names_a_full_node_is_tried_again_as_soon_as_the_old_one_has_gone():
+    pinned = model(2)
+    pinned["spec"]["template"]["roles"][0]["entryTemplate"]["spec"]["nodeName"] = "node-1"
+    both = Model(model()).run()
+    new = both.edit(pinned)
+    for _ in range(2):
+        refused = build.pod(phase="Failed", reason="OutOfcpu")
+        both.fail(NEW, "NodeRejectedPod", like=refused, raw_reason="OutOfcpu")
+        assert both.status.failure is None
+    both.wait(6)  # its back-off would last 11 s
+    assert [pod.ended for pod in both.pods.values()] == [False]
+    assert both.run().running == [(new, True)]
+
+
+def test_a_volume_has_longer_to_follow_than_a_pod_has_to_be_placed():
+    def with_claim(version):
+        manifest, claim = model(version), {"persistentVolumeClaim": {"claimName": "cache"}}
+        pod = manifest["spec"]["template"]["roles"][0]["entryTemplate"]["spec"]
+        pod["volumes"] = [{"name": "cache"} | claim]
+        return manifest
+
+    both = Model(with_claim(1)).run()
+    new = both.edit(with_claim(2))
+    creating = build.pod(build.container(build.waiting("ContainerCreating")), phase="Pending")
+    both.fail(NEW, "PodStartupStalled", "VolumeInUse", like=creating)
+    both.wait(400)
+    assert (both.running, both.status.failure) == ([(new, False)], None)
+    both.wait(30)
+    assert both.reason == "RolledBack"
