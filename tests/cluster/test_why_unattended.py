@@ -12,12 +12,14 @@ from plainserve.api import kinds
 from plainserve.api.kinds import Kind
 from plainserve.api.meta import Object
 from plainserve.kube.lease import LEASE
+from plainserve_cli.way.objects import NETWORK_POLICY
 from plainserve_localcluster.processes import wait_until
 from tests.support.asking import explained, plainserve, why
 from tests.support.crashes import Account, ago, stamp
 from tests.support.manifests import booster, image, role, rolling, serving
 from tests.support.models import SERVICE_ACCOUNT, new_namespace, uid
 from tests.support.stack import running_stack
+from tests.support.ways import policy, service
 
 RBAC = "rbac.authorization.k8s.io/v1"
 DOWN = (
@@ -61,12 +63,12 @@ def abandoned(plane, tmp_path_factory):
     """Models that served until serving and the booster were stopped."""
     with running_stack(plane, tmp_path_factory.mktemp("services")) as stack:
         models = stack.create_ready(
-            *map(booster, ("well", "misled", "bare", "hidden", "marked")),
+            *map(booster, ("well", "misled", "bare", "hidden", "marked", "astray")),
             serving("wide", role(workers=1)),
             serving("two", replicas=2),
         )
-        for service in (stack.services.booster, stack.services.serving):
-            service.stop(signal.SIGTERM)
+        for controller in (stack.services.booster, stack.services.serving):
+            controller.stop(signal.SIGTERM)
         yield stack, {model.name: model for model in models}
 
 
@@ -102,6 +104,16 @@ def test_a_deleted_service_is_named(abandoned):
     stack, _ = abandoned
     stack.delete(kinds.SERVICE, "bare")
     assert told(stack, "bare")["failure"]["evidence"] == "It does not exist."
+
+
+def test_a_boosters_service_with_the_wrong_port_fails_it_in_the_list_too(abandoned):
+    stack, _ = abandoned
+    ports = {"spec": {"ports": [{"port": 8000, "targetPort": 9999}]}}
+    stack.patch(kinds.SERVICE, stack.get(kinds.SERVICE, "astray"), ports)
+    listed = json.loads(plainserve(stack, "why", "--failing", "-o", "json").stdout)["models"]
+    (model,) = (model for model in listed if model["name"] == "astray")
+    assert (model["state"], model["failure"]["reason"]) == ("Failed", "WrongTargetPort")
+    assert "Check that the booster runs" in model["failure"]["hint"]
 
 
 def test_lost_pods_count_by_whole_groups(abandoned):
@@ -210,6 +222,18 @@ def test_a_lease_that_is_left_over_proves_nothing(stack):
         stack.cluster.request("DELETE", bindings.path("", stack.namespace))
     finally:
         stack.delete(LEASE, "plainserve-serving")
+
+
+def test_wait_goes_on_only_while_surely_no_caller_gets_through(stack):
+    stack.create_ready(serving("fenced"))
+    own = {"modelserving.volcano.sh/name": "fenced"}
+    front = stack.cluster.create(kinds.SERVICE, stack.namespace, service("web", "front", own))
+    result = plainserve(stack, "wait", "fenced", "--timeout=0")
+    assert (result.exit_code, "has no port named web" in result.stdout) == (3, True)
+    stack.patch(kinds.SERVICE, front, {"spec": service(selector=own)["spec"]})
+    stack.cluster.create(NETWORK_POLICY, stack.namespace, policy(podSelector={"matchLabels": own}))
+    result = plainserve(stack, "wait", "fenced")
+    assert (result.exit_code, "NetworkPolicyAdmitsNobody" in result.stdout) == (0, True)
 
 
 def test_the_old_pod_is_said_to_drain(stack):

@@ -7,11 +7,14 @@ from plainserve.adapters.kserve import INFERENCE_SERVICE
 from plainserve.adapters.leaderworkerset import LEADER_WORKER_SET
 from plainserve.adapters.modelmesh import PREDICTOR
 from plainserve.api import kinds
+from plainserve.api.meta import Object
+from plainserve_cli.way.objects import HTTP_ROUTE, INFERENCE_POOL
 from plainserve_localcluster.control_plane import CRD
 from plainserve_localcluster.processes import wait_until
 from tests.support.upstream import upstream_crds
 
 SOURCES = ("small", "upstream")
+CILIUM_POLICY = kinds.Kind("cilium.io/v2", "CiliumNetworkPolicy", "ciliumnetworkpolicies", Object)
 
 _OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 _INTEGER = {"type": "integer"}
@@ -45,6 +48,9 @@ _SCHEMAS = {
     INFERENCE_SERVICE: _only(spec=_OPEN, status=_OPEN),
     PREDICTOR: _only(spec=_OPEN, status=_OPEN),
     LEADER_WORKER_SET: _only(spec=_OPEN, status=_OPEN),
+    HTTP_ROUTE: _only(spec=_OPEN, status=_OPEN),
+    INFERENCE_POOL: _only(spec=_OPEN, status=_OPEN),
+    CILIUM_POLICY: _only(spec=_OPEN),
 }
 
 
@@ -82,7 +88,11 @@ def _small_crd(kind):
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": kind.crd_name},
+        # A group under k8s.io needs this annotation.
+        "metadata": {
+            "name": kind.crd_name,
+            "annotations": {"api-approved.kubernetes.io": "unapproved, for tests"},
+        },
         "spec": {
             "group": _group(kind),
             "scope": "Namespaced",

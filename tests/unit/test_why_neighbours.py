@@ -51,7 +51,7 @@ class Replay(BaseHTTPRequestHandler):
         plural, name = (
             path.groups() if (path := PATH.search(url.path)) else (url.path.rpartition("/")[2], "")
         )
-        self.server.plurals.add(plural)
+        self.server.reads.add((plural, name))
         query = dict(parse_qsl(url.query))
         items = [
             obj
@@ -94,7 +94,7 @@ def report(server, tmp_path):
         def shifted(match):
             return timestamp(datetime.fromisoformat(match[0]) + shift)
 
-        server.objects, server.plurals = (
+        server.objects, server.reads = (
             json.loads(TIME.sub(shifted, json.dumps(state["objects"]))),
             set(),
         )
@@ -102,7 +102,8 @@ def report(server, tmp_path):
         name, namespace = first["metadata"]["name"], first["metadata"]["namespace"]
         result = why(tmp_path / "config", f"{first['kind']}/{name}", "-n", namespace, "-o", "json")
         # None of these is run by us, so neither our Leases nor our Service say anything about it.
-        assert not {"leases", "services"} & server.plurals
+        # Services are only listed, to follow the way to it.
+        assert not {("leases", None), ("services", name)} & server.reads
         (model,) = json.loads(result.stdout)["models"]
         return model | {"exitCode": result.exit_code}
 

@@ -8,6 +8,7 @@ leases.py    tells whether our controllers run
 failures.py  selects the one failure to show
 evidence.py  reads logs and Events, for that failure and for pods that are starting
 summary.py   decides the state, and fills in the records
+way_reader.py and way_summary.py add what stands between callers and the ready pods
 display.py   prints them
 
 revisions.py reads a model's past, for `history` and `undo`.
@@ -20,6 +21,7 @@ import msgspec
 
 from plainserve.api.status import Progress, RecentFailure, Update
 from plainserve_cli.exits import Exit
+from plainserve_cli.way import Answer, Way
 
 
 class State(StrEnum):
@@ -100,6 +102,10 @@ class ModelReport(msgspec.Struct, frozen=True, rename="camel"):
     controllers_down: tuple[str, ...] = ()
     update: Update | None = None
     """With a step, one that is under way. Without, one that was given up, as its detail says."""
+    way: Way | None = None
+    """None where it was not followed, as when no pod is ready."""
+    answer: Answer | None = None
+    """Only with --ask."""
 
 
 class Report(msgspec.Struct, frozen=True):

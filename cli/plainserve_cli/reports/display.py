@@ -12,9 +12,12 @@ from plainserve.adapters import ADAPTERS
 from plainserve.api.meta import utc_now
 from plainserve.api.status import Progress, RecentFailure, Update
 from plainserve.changes import Changes
+from plainserve.text import sentence
 from plainserve_cli import terminal
 from plainserve_cli.exits import Exit
 from plainserve_cli.reports import FailureReport, ModelReport, Report, Source, State
+from plainserve_cli.way import Answer, Outcome, Task, Way
+from plainserve_cli.way.question import PROMPT
 
 _COLOURS = {Exit.OK: "green", Exit.NOT_YET: "yellow", Exit.FAILING: "red"}
 _SHORT_NAMES = {a.kind.name: next(iter(a.short_names), a.kind.name.lower()) for a in ADAPTERS}
@@ -198,10 +201,41 @@ def _facts(console: Console, model: ModelReport) -> Iterator[tuple[str, Text]]:
         yield "Note", Text(model.detail)
     if model.url and model.available and not failure:
         yield "URL", Text(model.url)
+    if model.way:
+        yield from _way_facts(model.way, failure)
+    if model.answer:
+        yield from _answer_facts(model.answer, failure)
     if model.restarts and not failure:
         yield "Restarts", Text(f"{model.restarts} in its present pods")
     for number, earlier in enumerate(model.recent_failures):
         yield "" if number else "Earlier", _earlier(earlier)
+
+
+def _way_facts(way: Way, shown: FailureReport | None) -> Iterator[tuple[str, Text]]:
+    for finding in way.findings:
+        if shown is None or finding.summary != shown.summary:
+            told = f": {sentence(finding.summary)} {finding.evidence}"
+            yield "Broken", Text.assemble((finding.reason, "red"), told)
+            yield "Fix", Text(finding.hint, "green")
+    if way.through:
+        yield "Through", Text(", ".join(way.through))
+    for number, doubt in enumerate(way.unchecked):
+        yield "" if number else "Unchecked", Text(doubt)
+
+
+def _answer_facts(answer: Answer, shown: FailureReport | None) -> Iterator[tuple[str, Text]]:
+    if answer.task:
+        prompt = f' to continue "{PROMPT}"' if answer.task is Task.GENERATION else ""
+        yield "Asked", Text(f"{answer.path} of pod {answer.pod}, port {answer.port}{prompt}")
+    took = "" if answer.seconds is None else f"{answer.seconds:.2f} s"
+    if answer.outcome is Outcome.ANSWERED:
+        yield "Answer", Text.assemble((answer.text, "bold"), f" in {took}")
+    else:
+        yield "Answer", Text(f"None{took and f', after {took}'}. {answer.text}")
+        if answer.hint and not (shown and shown.hint == answer.hint):
+            yield "Fix", Text(answer.hint, "green")
+    if answer.skipped:
+        yield "Skipped", Text(answer.skipped)
 
 
 def _count(number: int, noun: str) -> str:

@@ -25,6 +25,7 @@ from plainserve.kube.informer import list_all
 from plainserve.validation.violation import InvalidSpecError
 from plainserve_cli.exits import CommandError, Exit
 from plainserve_cli.reports.query import Query
+from plainserve_cli.way.objects import FULL_POD
 from plainserve_serving.public import Spec, is_of_booster, read_spec
 
 T = TypeVar("T", bound=Object)
@@ -163,7 +164,7 @@ class WorkloadLoader:
         exact = len(workloads) == 1 and all(len(v) <= _LONGEST_LABEL for v in first.values())
         selector = ",".join(f"{key}={first[key]}" if exact else key for key in keys)
         parameters = {"labelSelector": selector} | (_FROM_WATCH_CACHE if exact else {})
-        pods = await self._read(kinds.POD, selector=parameters)
+        pods = await self._read(FULL_POD, selector=parameters)
         if kinds.POD.plural in self._forbidden:
             return
         labelled: dict[tuple[str, ...], list[Pod]] = defaultdict(list)
@@ -199,7 +200,8 @@ class WorkloadLoader:
                 raise
 
     async def _workloads(self, adapter: type[Workload], name: str = "") -> list[Workload]:
-        return [adapter(obj) for obj in await self._read(adapter.kind, name)]
+        kind = FULL_POD if adapter.kind is kinds.POD else adapter.kind
+        return [adapter(obj) for obj in await self._read(kind, name)]
 
     async def _read(
         self, kind: Kind[T], name: str = "", selector: Mapping[str, str] | None = None

@@ -50,8 +50,8 @@ def report_on(
         url=safe(workload.status.url or workload.status.grpc_url),
         detail=" ".join(map(safe, filter(None, _sentences(workload, state, selected)))),
         failure=_failure_report(workload, selected, context) if selected else None,
-        progress=_safe_record(progress) if progress else None,
-        recent_failures=tuple(map(_safe_record, workload.status.recent_failures)),
+        progress=safe_record(progress) if progress else None,
+        recent_failures=tuple(map(safe_record, workload.status.recent_failures)),
         restarts=None if pods is None else sum(c.restart_count for p in pods for c in p.containers),
         unverified=not _is_verified(workload),
         draining_pods=len(_draining_pods(workload)),
@@ -73,8 +73,8 @@ def _update(workload: Workload, selected: SelectedFailure | None) -> Update | No
     elif failure := failed_trial(status):
         detail = "Its trial stopped the edit before it replaced any pod."
     detail = detail if is_shown else f"{detail} {failure}"
-    changes = tuple(map(_safe_record, update.changes))
-    return _safe_record(msgspec.structs.replace(update, detail=detail, changes=changes))
+    changes = tuple(map(safe_record, update.changes))
+    return safe_record(msgspec.structs.replace(update, detail=detail, changes=changes))
 
 
 def state_of(workload: Workload, selected: SelectedFailure | None) -> State:
@@ -245,6 +245,7 @@ def command_line(words: list[str], workload: Workload, context: str) -> str:
     return shlex.join(map(safe, [*words, *scope]))
 
 
-def _safe_record(record: R) -> R:
+def safe_record(record: R) -> R:
+    """Members of an enum are our own words, and stay members."""
     fields = msgspec.structs.asdict(record).items()
-    return msgspec.structs.replace(record, **{k: safe(v) for k, v in fields if isinstance(v, str)})
+    return msgspec.structs.replace(record, **{k: safe(v) for k, v in fields if type(v) is str})

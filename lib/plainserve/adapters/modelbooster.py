@@ -17,6 +17,11 @@ from plainserve.api.reasons import STATUS_STALE
 from plainserve.api.status import ACTIVE, ModelStatus
 from plainserve.failure import Failure
 
+RESTORED_BY_BOOSTER = (
+    "The booster restores it by itself, so stop whatever keeps changing it. "
+    "Check that the booster runs."
+)
+
 _BOOSTER_LEASE = "plainserve-booster"
 
 
@@ -56,17 +61,15 @@ class ModelBoosterWorkload(OwnWorkload):
             return super().inferred_failure(now)
         summary = f"the Service {self.obj.name} has no endpoints"
         mismatch = "Its selector matches no ready pod of the model."
-        undo = (
-            "The booster restores it by itself, so stop whatever keeps changing it. "
-            "Check that the booster runs."
-        )
         return Failure(
             InferredReason.NO_ENDPOINTS,
             summary,
             pod="",
             summary=summary,
             evidence=mismatch if self.services else "It does not exist.",
-            hint=START_CONTROLLERS if _BOOSTER_LEASE in self.controllers_down else undo,
+            hint=START_CONTROLLERS
+            if _BOOSTER_LEASE in self.controllers_down
+            else RESTORED_BY_BOOSTER,
         )
 
     def remarks(self) -> Sequence[str]:

@@ -82,6 +82,10 @@ class Engine(ABC):
     """A path at which it tests its own loop, for the hangs that its gauges do not show."""
     api_key_variable: str = ""
     """Where it reads its API keys without a flag. The drain and the hang check send the first."""
+    embedding_switches: Sequence[str] = ()
+    """The flags and variables with which it embeds, if its routes alone do not show that."""
+    ranking_switches: Sequence[str] = ()
+    """Likewise, those with which it ranks."""
     drains_on_sigterm: bool = False
     """It finishes its requests on SIGTERM. Its worker pods stay until the entry pod stops."""
     router_name: str = "vLLM"
@@ -136,7 +140,7 @@ class Engine(ABC):
 
     def local_only_flag(self, config: EngineConfig) -> str:
         """The flag that keeps it from listening at the pod's address, or empty."""
-        return "host" if _is_loopback(config.first_text("host")) else ""
+        return "host" if is_loopback(config.first_text("host")) else ""
 
     def endpoint(self, config: EngineConfig) -> Endpoint:
         return Endpoint("https" if config.values.get("ssl-certfile") else "http", config.port)
@@ -168,7 +172,7 @@ class Engine(ABC):
         return ""
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         address = ipaddress.ip_address(host.strip("[]").removeprefix("::ffff:"))
     except ValueError:

@@ -144,10 +144,7 @@ class Connection:
         limits: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:
         self._check_leadership(method)
-        await self._refresh_credentials()
-        headers = {"Content-Type": content_type}
-        for credential in (await self._configuration.auth_settings()).values():
-            headers |= {credential["key"]: credential["value"]} if credential["value"] else {}
+        headers = {"Content-Type": content_type} | await self._credentials()
         return await self._session.request(
             method,
             self.host + path + (f"?{urlencode(query)}" if query else ""),
@@ -156,6 +153,21 @@ class Connection:
             timeout=limits,
             server_hostname=self._configuration.tls_server_name,
         )
+
+    async def websocket(
+        self, path: str, query: Mapping[str, str], protocol: str
+    ) -> aiohttp.ClientWebSocketResponse:
+        return await self._session.ws_connect(
+            f"{self.host}{path}?{urlencode(query)}",
+            protocols=[protocol],
+            headers=await self._credentials(),
+            server_hostname=self._configuration.tls_server_name,
+        )
+
+    async def _credentials(self) -> dict[str, str]:
+        await self._refresh_credentials()
+        settings = (await self._configuration.auth_settings()).values()
+        return {each["key"]: each["value"] for each in settings if each["value"]}
 
     def _check_leadership(self, method: str) -> None:
         if method != "GET" and not self.may_write():

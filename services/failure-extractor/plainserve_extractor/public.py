@@ -13,12 +13,15 @@ from plainserve_extractor.classifier.startup import (
 )
 from plainserve_extractor.diagnosis import Diagnosis
 from plainserve_extractor.diagnosis.logs import diagnose, has_served
+from plainserve_extractor.diagnosis.stages import LogProgress, advance
 
 __all__ = [
     "Diagnosis",
+    "LogProgress",
     "Readings",
     "Step",
     "Thresholds",
+    "advance",
     "classify",
     "diagnose",
     "early_failure_of",

@@ -27,6 +27,8 @@ from plainserve_cli.reports.leases import LeaseCheck
 from plainserve_cli.reports.loader import connect, find_own_model
 from plainserve_cli.reports.query import Query
 from plainserve_cli.reports.summary import report_on
+from plainserve_cli.reports.way_reader import WayReader
+from plainserve_cli.reports.way_summary import with_way
 
 _SECONDS_BETWEEN_LOOKS = 1
 # A slow cluster is left alone for this many times as long as the last look took.
@@ -67,6 +69,7 @@ class _Observer:
         self._startups = StartupReader(client, read_logs=True)
         self._failures = FailureReader(client, read_logs=True)
         self._new_pods_failures = FailureReader(client, read_logs=True)
+        self._ways = WayReader(client, read_logs=True)
         self._leases = LeaseCheck(client)
         self.stale_note = ""
         """Set while the controllers are down, as the wait then cannot end whatever the pods do."""
@@ -105,6 +108,11 @@ class _Observer:
             )
             if other and (verdict := _judge(workload, other, model.state)):
                 model = report_on(workload, other, startup.progress, self._query.context)
+        if verdict and verdict.code is Exit.OK:
+            (way,) = await self._ways.read([workload])
+            model = with_way(model, workload, way, self._query.context)
+            # A Service may yet be repaired. A fault that leaves some way open is only shown.
+            verdict = None if way and way.blocked else verdict
         if self._is_news(display.change_key(Report([model], notes))):
             self._out.print(f"\n{datetime.now().astimezone():%X}", style="dim")
             display.print_tree(self._out, model)

@@ -36,6 +36,13 @@ def why(
     failing: Annotated[
         bool, typer.Option("--failing", help="List only the models that fail.")
     ] = False,
+    ask: Annotated[
+        bool,
+        typer.Option(
+            "--ask",
+            help="Also send the model one real request, with the key in PLAINSERVE_API_KEY.",
+        ),
+    ] = False,
     log: Annotated[
         str | None,
         typer.Option(
@@ -48,9 +55,9 @@ def why(
         typer.Option(metavar="N", help="With --log: the code that the program exited with."),
     ] = None,
 ) -> None:
-    """Say why a model is not serving, and what to change. It only reads.
+    """Say why a model is not serving, and what to change. Without --ask, it only reads.
 
-    Exit codes: 0 serving or scaled to zero, 1 failing, 2 bad usage, 3 not serving yet, 4 no such model or namespace, 5 cannot read the cluster.
+    Exit codes: 0 serving or scaled to zero, 1 failing, 2 bad usage, 3 not serving yet, 4 no such model or namespace, 5 cannot read the cluster or ask the model.
 
     With --log: 0 no error found, 1 an error found, 2 bad usage or a file that cannot be read.
     """  # noqa: E501 - the help keeps line breaks
@@ -58,7 +65,7 @@ def why(
     as_json = output is Format.JSON
     with exit_on_error("why"):
         if log is not None:
-            if any((model, namespace, everywhere, context, watch, no_logs, failing)):
+            if any((model, namespace, everywhere, context, watch, no_logs, failing, ask)):
                 problem = "--log reads no cluster, so it goes only with --exit-code and --output"
                 raise CommandError(problem, Exit.USAGE)
             from plainserve_cli.commands.why.saved_log import explain_log
@@ -66,6 +73,9 @@ def why(
             code = explain_log(log, exit_code, as_json=as_json)
         elif exit_code is not None:
             raise CommandError("--exit-code goes only with --log", Exit.USAGE)
+        elif ask and (not model or everywhere or watch):
+            problem = "--ask sends one request, so it needs a name, and no --watch or -A"
+            raise CommandError(problem, Exit.USAGE)
         else:
             import asyncio
 
@@ -80,5 +90,5 @@ def why(
                 read_logs=not no_logs,
                 only_failing=failing,
             )
-            code = asyncio.run(explain(query, as_json=as_json, watch=watch))
+            code = asyncio.run(explain(query, as_json=as_json, watch=watch, ask=ask))
     raise typer.Exit(code)

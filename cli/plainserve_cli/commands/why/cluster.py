@@ -17,14 +17,18 @@ from plainserve.kube.client import Client
 from plainserve.kube.errors import KubeError
 from plainserve.text import one_line
 from plainserve_cli import terminal
+from plainserve_cli.commands.why import asking
 from plainserve_cli.exits import CommandError, Exit
-from plainserve_cli.reports import Report, display
+from plainserve_cli.reports import ModelReport, Report, display
 from plainserve_cli.reports.evidence import FailureReader, StartupReader
 from plainserve_cli.reports.failures import select_failure
 from plainserve_cli.reports.leases import LeaseCheck
 from plainserve_cli.reports.loader import WorkloadLoader, connect, reading
 from plainserve_cli.reports.query import MODELS, ON_REQUEST, Query
 from plainserve_cli.reports.summary import command_line, report_on, state_of
+from plainserve_cli.reports.way_reader import WayReader
+from plainserve_cli.reports.way_summary import with_answer, with_way
+from plainserve_cli.way import Outcome, Way
 
 # Failures also change with time and with Events, so a watch looks again instead of subscribing.
 _SECONDS_BETWEEN_LOOKS = 2
@@ -33,26 +37,33 @@ _REST_FACTOR = 4
 _MOST_NAMED = 5
 
 
-async def explain(query: Query, *, as_json: bool, watch: bool) -> Exit:
+async def explain(query: Query, *, as_json: bool, watch: bool, ask: bool) -> Exit:
+    key = asking.api_key() if ask else None
     async with connect("why", query) as client:
-        reporter = _Reporter(client, query, as_json=as_json)
+        reporter = _Reporter(client, query, key, as_json=as_json)
         return await (reporter.watch() if watch else reporter.once())
 
 
 class _Reporter:
-    def __init__(self, client: Client, query: Query, *, as_json: bool) -> None:
+    def __init__(self, client: Client, query: Query, key: str | None, *, as_json: bool) -> None:
+        """With a `key`, even an empty one, each model is asked."""
+        self._key = key
         self._client = client
         self._query = query
         self._as_json = as_json
         self._startups = StartupReader(client, read_logs=query.read_logs)
         self._failures = FailureReader(client, read_logs=query.read_logs)
+        # A list reads no log of a pod that is ready.
+        self._ways = WayReader(client, read_logs=query.read_logs and bool(query.name))
         self._leases = LeaseCheck(client)
         self._out, self._errors = terminal.console(), terminal.console(stderr=True)
 
     async def once(self) -> Exit:
         report = await self._look()
         self._print(report, indent=2)
-        return report.exit_code
+        outcomes = {model.answer.outcome for model in report.models if model.answer}
+        is_unasked = Outcome.UNKNOWN in outcomes and report.exit_code is Exit.OK
+        return Exit.CANNOT_READ if is_unasked else report.exit_code
 
     async def watch(self) -> NoReturn:
         if self._as_json or not self._out.is_terminal:
@@ -94,6 +105,8 @@ class _Reporter:
             report_on(workload, selected, startup.progress, self._query.context)
             for workload, selected, startup in zip(workloads, failures, startups, strict=True)
         ]
+        ways = await self._ways.read(workloads)
+        models = [await self._followed(*each) for each in zip(models, workloads, ways, strict=True)]
         if self._query.only_failing:
             models = [model for model in models if model.state.exit_code is Exit.FAILING]
             if workloads and not models:
@@ -104,6 +117,16 @@ class _Reporter:
         if loader.forbidden:
             notes.append(f"You may not read {loader.forbidden}, so this may be incomplete.")
         return Report(models, [one_line(note) for note in (*notes, *unread)])
+
+    async def _followed(
+        self, model: ModelReport, workload: Workload, way: Way | None
+    ) -> ModelReport:
+        model = with_way(model, workload, way, self._query.context)
+        if self._key is None:
+            return model
+        logged = await self._ways.logged(workload)
+        answer = await asking.ask(self._client, workload, logged, self._key)
+        return with_answer(model, workload, answer, self._query.context)
 
     def _print(self, report: Report, *, indent: int) -> None:
         if self._as_json:

@@ -89,6 +89,8 @@ class LlamaCpp(Engine):
     )
     name_flags, model_flags = ("alias", "a"), _MODEL
     api_key_variable = "LLAMA_API_KEY"
+    embedding_switches = ("embedding", "embeddings", "LLAMA_ARG_EMBEDDINGS")
+    ranking_switches = ("rerank", "reranking", "LLAMA_ARG_RERANKING")
     picks_model_files = True
 
     def command(self, launch: Launch) -> Json:

@@ -50,6 +50,7 @@ class SGLang(Engine):
     # Its gauges leave out a request that is being prefilled, so they alone would not do.
     drains_on_sigterm = True
     has_runtime_sidecar = True
+    embedding_switches = ("is-embedding",)
     model_flags = ("model-path", "model")
 
     def command(self, launch: Launch) -> Json:
