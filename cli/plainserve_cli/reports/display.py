@@ -217,7 +217,8 @@ def _way_facts(way: Way, shown: FailureReport | None) -> Iterator[tuple[str, Tex
             told = f": {sentence(finding.summary)} {finding.evidence}"
             yield "Broken", Text.assemble((finding.reason, "red"), told)
             yield "Fix", Text(finding.hint, "green")
-    if way.through:
+    # One sound Service is the usual case, and not worth a line.
+    if len(way.through) > 1 or (way.through and way.findings):
         yield "Through", Text(", ".join(way.through))
     for number, doubt in enumerate(way.unchecked):
         yield "" if number else "Unchecked", Text(doubt)
