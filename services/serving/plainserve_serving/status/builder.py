@@ -222,6 +222,8 @@ class _StatusBuilder:
         listed += ["and more"] if len(waiting) > _LISTED_GROUPS else []
         update = f"Updating to revision {self._spec.revision.name}. " if updating else ""
         update += "Old pods are draining. " if self._counts[GroupCount.DRAINING] else ""
+        if update and not listed:
+            return update.rstrip()
         return f"{update}Waiting for {', '.join(listed) or 'the groups'}."
 
     def _problems(self, *, whole: bool) -> tuple[FailureInfo | None, Failure | None]:
