@@ -114,7 +114,8 @@ def alerts() -> Table:
     }
     yield "Alert", "Severity", "Delay", "Meaning"
     for rule in (rule for group in yaml.safe_load(text)["groups"] for rule in group["rules"]):
-        name = rule["alert"]
+        if not (name := rule.get("alert")):
+            continue  # a recording rule
         if name not in meanings:
             sys.exit(f'alerts.yaml has no comment "# Fires ..." above {name}')
         yield f"`{name}`", rule["labels"]["severity"], rule.get("for", "none"), meanings[name]

@@ -46,7 +46,7 @@ monitoring:
   podMonitor: false
   # A PodMonitor for the engines. It needs the Prometheus Operator's CRDs.
   enginePodMonitor: false
-  # A PrometheusRule with the alerts. It needs the Prometheus Operator's CRDs.
+  # A PrometheusRule with the alerts and the recording rules. It needs the Prometheus Operator's CRDs.
   alerts: false
   # The labels by which your Prometheus selects the PodMonitors and the PrometheusRule, such as
   # {release: prometheus}.
@@ -56,6 +56,9 @@ monitoring:
   # The ServiceAccount of a Prometheus without the Operator, which gets the right to find the
   # services' pods, such as {name: prometheus, namespace: monitoring}.
   prometheusAccount: {}
+  # Also let that account find the engines' pods. It may then read every pod in `namespaces`, or in
+  # the whole cluster.
+  engineDiscovery: false
 
 # The replicas of each service.
 replicas: 2

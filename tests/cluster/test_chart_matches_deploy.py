@@ -18,9 +18,17 @@ MONITORING = {
     "alerts": True,
     "dashboard": True,
     "prometheusAccount": {"name": "prometheus", "namespace": "monitoring"},
+    "engineDiscovery": True,
 }
 MONITORS = [
-    f"monitoring/{part}" for part in ("operator", "engines", "grafana", "prometheus/rbac.yaml")
+    f"monitoring/{part}"
+    for part in (
+        "operator",
+        "engines",
+        "grafana",
+        "prometheus/rbac.yaml",
+        "prometheus/engines-rbac.yaml",
+    )
 ]
 
 

@@ -113,6 +113,18 @@ def test_the_monitors_get_their_labels_and_keep_to_the_chosen_namespaces():
     assert engines["spec"]["namespaceSelector"] == {"matchNames": ["a", "b"]}
 
 
+def test_prometheus_may_find_engines_only_if_asked_and_only_in_the_chosen_namespaces():
+    def granted(**more):
+        account = {"prometheusAccount": {"name": "p", "namespace": "m"}}
+        objects = render(monitoring=account | more, namespaces=["a", "123"])
+        return {key[:2] for key in objects if key[2] == "plainserve-engine-discovery"}
+
+    assert granted() == set()
+    assert granted(engineDiscovery=True) == {
+        (kind, namespace) for kind in ("Role", "RoleBinding") for namespace in ("a", "123")
+    }
+
+
 def test_text_stays_text():
     labels = {"on": "true", "empty": ""}
     objects = render(
@@ -153,6 +165,7 @@ def test_text_stays_text():
         ({"ipv6": "yes"}, "/ipv6"),
         ({"resources": {"limits": {"memory": "1GB"}}}, "/resources/limits/memory"),
         ({"monitoring": {"prometheusAccount": {"name": "p"}}}, "/monitoring/prometheusAccount"),
+        ({"monitoring": {"engineDiscovery": True}}, "needs monitoring.prometheusAccount"),
         ({"serving": {"flags": {"max-pod": 1}}}, "serving.flags.max-pod: is not one of"),
         ({"booster": {"flags": {"namespace": "a"}}}, "booster.flags.namespace: is not one of"),
         ({"env": [{"name": "PLAINSERVE_NAMESPACE", "value": "a"}]}, "env[0].name"),

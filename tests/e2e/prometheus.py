@@ -16,6 +16,7 @@ from tests.support.upstream import REPO
 
 MONITORING = REPO / "deploy/monitoring"
 ALERTS = MONITORING / "prometheus/alerts.yaml"
+DASHBOARD = MONITORING / "grafana/plainserve.json"
 # The account that deploy/monitoring/prometheus/rbac.yaml binds.
 NAMESPACE, ACCOUNT = "monitoring", "prometheus"
 
@@ -93,31 +94,62 @@ def wait_settled(prometheus):
         )
 
 
-def _engines_job():
-    monitor = yaml.safe_load((MONITORING / "engines/pod-monitor.yaml").read_text())["spec"]
-    (endpoint,) = monitor["podMetricsEndpoints"]
-    selector = ",".join(map("=".join, monitor["selector"]["matchLabels"].items()))
-    discovery = {"role": "pod", "selectors": [{"role": "pod", "label": selector}]}
-    always = {"sourceLabels": ["__meta_kubernetes_namespace"], "targetLabel": "namespace"}
-    return {
-        "job_name": "replaced",
-        "scrape_interval": "1s",
-        "metrics_path": endpoint["path"],
-        "kubernetes_sd_configs": [discovery | {"kubeconfig_file": os.environ["KUBECONFIG"]}],
-        "relabel_configs": [
+def reads_engines(expression):
+    """The query is about the engines, whose series the recording rules give."""
+    return "plainserve:" in expression
+
+
+def plain_job():
+    (job,) = yaml.safe_load((MONITORING / "prometheus/engines.yaml").read_text())["scrape_configs"]
+    return job
+
+
+def job_of(pod_monitor):
+    """The scrape job that stands in for what an Operator makes of a PodMonitor's text."""
+
+    def steps(relabelings):
+        return [
             {re.sub("([A-Z])", r"_\1", field).lower(): value for field, value in step.items()}
-            for step in (always, *endpoint["relabelings"])
+            for step in relabelings
+        ]
+
+    monitor = yaml.safe_load(pod_monitor)
+    (endpoint,) = monitor["spec"]["podMetricsEndpoints"]
+    selector = ",".join(map("=".join, monitor["spec"]["selector"]["matchLabels"].items()))
+    meta = "__meta_kubernetes_"
+    always = [
+        {"action": "drop", "sourceLabels": [f"{meta}pod_phase"], "regex": "Failed|Succeeded"},
+        {"action": "replace", "sourceLabels": [f"{meta}namespace"], "targetLabel": "namespace"},
+        {"action": "replace", "sourceLabels": [f"{meta}pod_name"], "targetLabel": "pod"},
+    ]
+    return {
+        "job_name": f"podMonitor/{monitor['metadata']['name']}",
+        "metrics_path": endpoint["path"],
+        "kubernetes_sd_configs": [
+            {"role": "pod", "selectors": [{"role": "pod", "label": selector}]}
         ],
+        "relabel_configs": steps([*always, *endpoint["relabelings"]]),
+        "metric_relabel_configs": steps(endpoint["metricRelabelings"]),
     }
 
 
 @contextlib.contextmanager
-def scraping_engines(folder):
-    """Runs a Prometheus that is set up from the engines' PodMonitor, without an Operator.
+def scraping_engines(folder, *jobs):
+    """Runs a Prometheus with the rules and these jobs, or else that of the engines' PodMonitor.
 
     Yields a function that gives a query's series, which are none until Prometheus is up.
     """
-    (folder / "prometheus.yaml").write_text(yaml.safe_dump({"scrape_configs": [_engines_job()]}))
+    jobs = jobs or [job_of((MONITORING / "engines/pod-monitor.yaml").read_text())]
+    for job in jobs:
+        job["scrape_interval"] = "1s"
+        for discovery in job.get("kubernetes_sd_configs", ()):
+            discovery["kubeconfig_file"] = os.environ["KUBECONFIG"]
+    config = {
+        "global": {"evaluation_interval": "1s"},
+        "rule_files": [str(ALERTS)],
+        "scrape_configs": list(jobs),
+    }
+    (folder / "prometheus.yaml").write_text(yaml.safe_dump(config))
     address = f"127.0.0.1:{free_port()}"
     flags = [
         f"--config.file={folder / 'prometheus.yaml'}",

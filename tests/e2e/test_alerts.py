@@ -29,9 +29,16 @@ def test_the_rules_pass_their_cases():
 
 
 def test_every_alert_has_a_case_and_is_documented():
-    names = {rule["alert"] for group in GROUPS for rule in group["rules"]}
-    for file in (CASES, REPO / "docs/reference/alerts.md"):
-        assert set(re.findall(r"Plainserve\w+", file.read_text())) == names, file
+    names = {rule["alert"] for group in GROUPS for rule in group["rules"] if "alert" in rule}
+    cases = CASES.read_text() + CASES.with_name("test_engine_rules.py").read_text()
+    for text in (cases, (REPO / "docs/reference/alerts.md").read_text()):
+        assert set(re.findall(r"Plainserve\w+", text)) == names
+
+
+def test_the_recorded_series_are_those_that_are_documented():
+    names = {rule["record"] for group in GROUPS for rule in group["rules"] if "record" in rule}
+    text = (REPO / "docs/reference/metrics.md").read_text()
+    assert set(re.findall(r"plainserve:\w+:\w+", text)) == names
 
 
 def test_every_reason_of_a_model_that_is_down_pages_unless_it_is_a_wait(tmp_path):

@@ -19,6 +19,10 @@ spec:
         - action: drop
           sourceLabels: [__meta_kubernetes_pod_label_plainserve_io_sleeps]
           regex: "true"
+        # A trial's pod runs no engine.
+        - action: drop
+          sourceLabels: [__meta_kubernetes_pod_labelpresent_plainserve_io_trial_of]
+          regex: "true"
         - action: replace
           targetLabel: job
           replacement: plainserve-engines
@@ -31,3 +35,15 @@ spec:
         - action: replace
           sourceLabels: [__meta_kubernetes_pod_label_modelserving_volcano_sh_role]
           targetLabel: role
+      # SGLang makes new series for every path that a client sends, so only known paths are kept.
+      metricRelabelings:
+        - action: replace
+          sourceLabels: [__name__, endpoint]
+          regex: sglang:http_.*;(/v1)?(/chat|/audio)?/(completions|responses|messages|(health_|vertex_)?generate|embeddings|encode|classify|score|rerank|decisions|systemone|transcriptions|invocations|(de)?tokenize|models|health)|sglang:http_.*;/api/(chat|generate)
+          targetLabel: __tmp_known_path
+          replacement: "true"
+        - action: drop
+          sourceLabels: [__name__, __tmp_known_path]
+          regex: sglang:http_.*;
+        - action: labeldrop
+          regex: __tmp_known_path

@@ -61,3 +61,28 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: plainserve-disc
 subjects:
   - {kind: ServiceAccount, name: {{ quote .name }}, namespace: {{ quote .namespace }}}
 {{- end }}
+
+{{- if $monitoring.engineDiscovery }}
+{{- $account := $monitoring.prometheusAccount }}
+{{- if not $account }}{{ fail "monitoring.engineDiscovery needs monitoring.prometheusAccount" }}{{ end }}
+{{- range .Values.namespaces | default (list "") }}
+{{- $kind := empty . | ternary "ClusterRole" "Role" }}
+{{- $metadata := dict "name" "plainserve-engine-discovery" }}
+{{- with . }}{{ $_ := set $metadata "namespace" . }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{ toJson $metadata }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{ toJson $metadata }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: plainserve-engine-discovery}
+subjects:
+  - {kind: ServiceAccount, name: {{ quote $account.name }}, namespace: {{ quote $account.namespace }}}
+{{- end }}
+{{- end }}

@@ -1,5 +1,5 @@
-# The source of the alerts. After a change, run `make generate`, which also copies each comment that
-# starts with "Fires" into docs/reference/alerts.md.
+# The source of the alerts and the recording rules. After a change, run `make generate`, which also
+# copies each comment that starts with "Fires" into docs/reference/alerts.md.
 #
 # Both replicas of a service export the same gauges, so each rule takes their max. Downloading
 # and loading set none of these gauges. A wait sets them, so the rules subtract a gauge of waits.
@@ -204,6 +204,150 @@ groups:
             {{ with printf "plainserve_pod_failure_causes{namespace=%q,workload=%q,kind!='RayCluster'}"
             $labels.namespace $labels.workload | query }}{{ . | first | label "kind" | toLower }}/{{ end }}
             {{- $labels.workload }} -n {{ $labels.namespace }}
+
+  # The engines' own metrics, under common names. A request passes through both prefill and decode,
+  # so no rule adds roles up. Where an engine lacks a figure there is no series, rather than a zero.
+  - name: plainserve-callers
+    rules:
+      # Only the routes that run the model count, or probes and lists of models would hide failures.
+      - record: plainserve:requests:rate2m
+        expr: |
+          sum by (namespace, serving, role, status) (
+            rate(http_requests_total{
+              job=~"plainserve-engines.*", method="POST",
+              handler=~".*(completions|batch|responses|messages|chat|generate|embed|embeddings|encode|pooling|classify|score|scoring|rerank|decisions|systemone|transcriptions|translations|invocations)"
+            }[2m])
+            or label_replace(
+              rate(sglang:http_responses_total{
+                job=~"plainserve-engines.*", method="POST",
+                endpoint=~".*(completions|batch|responses|messages|chat|generate|embed|embeddings|encode|pooling|classify|score|scoring|rerank|decisions|systemone|transcriptions|translations|invocations)"
+              }[2m]),
+              "status", "${1}xx", "status_code", "(.).."
+            )
+          )
+
+      # A 4xx is on neither side, so bad requests neither raise the share nor water it down.
+      # A stream that fails has already sent its 200, but vLLM counts some of those as errors. It
+      # counts them outside streams too, where they are also a 5xx, so the larger count is taken.
+      - record: plainserve:failed_requests:ratio2m
+        expr: |
+          clamp_max(
+            max by (namespace, serving, role) (
+              plainserve:requests:rate2m{status="5xx"}
+              or 0 * plainserve:requests:rate2m{status="2xx"}
+              or sum by (namespace, serving, role) (
+                rate(vllm:request_success_total{job=~"plainserve-engines.*", finished_reason="error"}[2m])
+              )
+            )
+            / (sum by (namespace, serving, role) (plainserve:requests:rate2m{status=~"2xx|5xx"}) > 0),
+            1
+          )
+
+      - record: plainserve:refused_requests:rate2m
+        expr: |
+          sum by (namespace, serving, role) (rate(vllm:admission_rejections_total{job=~"plainserve-engines.*"}[2m]))
+
+      - record: plainserve:generated_tokens:rate2m
+        expr: |
+          sum by (namespace, serving, role) (
+            rate(vllm:generation_tokens_total{job=~"plainserve-engines.*"}[2m])
+            or rate(sglang:generation_tokens_total{job=~"plainserve-engines.*"}[2m])
+            or rate(llamacpp:tokens_predicted_total{job=~"plainserve-engines.*"}[2m])
+          )
+
+      # The two engines' buckets differ, so they are never added. `>= 0` drops an idle model's NaN.
+      - record: plainserve:first_token_seconds:quantile5m
+        labels: {quantile: "0.5"}
+        expr: |
+          histogram_quantile(0.5, sum by (namespace, serving, role, le) (
+            rate(vllm:time_to_first_token_seconds_bucket{job=~"plainserve-engines.*"}[5m])
+          )) >= 0
+          or histogram_quantile(0.5, sum by (namespace, serving, role, le) (
+            rate(sglang:time_to_first_token_seconds_bucket{job=~"plainserve-engines.*"}[5m])
+          )) >= 0
+
+      - record: plainserve:first_token_seconds:quantile5m
+        labels: {quantile: "0.95"}
+        expr: |
+          histogram_quantile(0.95, sum by (namespace, serving, role, le) (
+            rate(vllm:time_to_first_token_seconds_bucket{job=~"plainserve-engines.*"}[5m])
+          )) >= 0
+          or histogram_quantile(0.95, sum by (namespace, serving, role, le) (
+            rate(sglang:time_to_first_token_seconds_bucket{job=~"plainserve-engines.*"}[5m])
+          )) >= 0
+
+      # Data-parallel ranks have requests of their own. SGLang's other ranks repeat each other, and
+      # its series with a priority repeat a part of the total.
+      - record: plainserve:running_requests:sum
+        expr: |
+          sum by (namespace, serving, role, pod) (
+            vllm:num_requests_running{job=~"plainserve-engines.*"}
+            or max by (namespace, serving, role, pod, dp_rank) (
+              sglang:num_running_reqs{job=~"plainserve-engines.*", priority=""}
+            )
+            or llamacpp:requests_processing{job=~"plainserve-engines.*"}
+          )
+
+      # vLLM's plain gauge includes requests whose KV cache is on its way from prefill, which is no
+      # overload. It stands in for a release that gives no reasons, but not for the decode role.
+      - record: plainserve:waiting_requests:sum
+        expr: |
+          sum by (namespace, serving, role, pod) (
+            vllm:num_requests_waiting_by_reason{job=~"plainserve-engines.*", reason="capacity"}
+            or ignoring (reason) vllm:num_requests_waiting{job=~"plainserve-engines.*", role!="decode"}
+            or max by (namespace, serving, role, pod, dp_rank) (
+              sglang:num_queue_reqs{job=~"plainserve-engines.*", priority=""}
+            )
+            or llamacpp:requests_deferred{job=~"plainserve-engines.*"}
+          )
+
+      # Both run from 0 to 1, despite vLLM's name.
+      - record: plainserve:kv_cache_usage:max
+        expr: |
+          max by (namespace, serving, role, pod) (
+            vllm:kv_cache_usage_perc{job=~"plainserve-engines.*"}
+            or sglang:token_usage{job=~"plainserve-engines.*"}
+          )
+
+      # Fires when vLLM or SGLang fails over 5% of a model's requests, not counting those with a 4xx.
+      # The delay is longer than the rate's window, so one burst of failures does not page.
+      - alert: PlainserveModelFailingRequests
+        expr: |
+          max by (namespace, name, role) (
+            label_replace(plainserve:failed_requests:ratio2m, "name", "$1", "serving", "(.+)")
+          ) > 0.05
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} fails {{ $value | humanizePercentage }} of its requests"
+          description: >-
+            For the errors: kubectl logs -n {{ $labels.namespace }} --all-containers --tail=100
+            -l modelserving.volcano.sh/name={{ $labels.name }},modelserving.volcano.sh/role={{ $labels.role }}
+
+      # Fires when a pod's queue has not been empty for five minutes, or vLLM's queue limit refuses requests.
+      # Each pod is judged alone, because among many busy pods one always has a request waiting.
+      - alert: PlainserveModelOverloaded
+        expr: |
+          max by (namespace, name, role) (
+            label_replace(
+              (plainserve:waiting_requests:sum and min_over_time(plainserve:waiting_requests:sum[5m]) > 0)
+              or plainserve:refused_requests:rate2m > 0,
+              "name", "$1", "serving", "(.+)"
+            )
+          )
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} gets more requests than its role {{ $labels.role }} can run"
+          description: >-
+            {{ with printf "plainserve:kv_cache_usage:max{namespace=%q,serving=%q,role=%q} >= 0.9"
+            $labels.namespace $labels.name $labels.role | query -}}
+            Its KV cache is full. Add replicas, or give the cache more memory.
+            {{- else -}}
+            Add replicas, or let the engine run more requests at once.
+            {{- end }}
 
   - name: plainserve-services
     rules:

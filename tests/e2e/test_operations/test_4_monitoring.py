@@ -9,10 +9,8 @@ from plainserve_localcluster.processes import wait_until
 from real_cluster.client import kubectl
 from tests.e2e import installation
 from tests.e2e.installation import PATIENCE
-from tests.e2e.prometheus import ALERTS, MONITORING
+from tests.e2e.prometheus import ALERTS, DASHBOARD, MONITORING, reads_engines
 from tests.support.upstream import REPO
-
-DASHBOARD = MONITORING / "grafana/plainserve.json"
 
 
 def test_prometheus_fires_one_alert_that_names_the_model_and_the_reason(fleet, prometheus):
@@ -47,14 +45,17 @@ def test_every_dashboard_query_gives_data(fleet, prometheus):
         )
         for panel in dashboard["panels"]
         for target in panel.get("targets", [])
+        if not reads_engines(target["expr"])  # test_engine_rules.py has those
     }
     assert [title for title, result in results.items() if not result] == []
     counts = {title: results[title][0]["value"][1] for title in ("Down", "Degraded", "Waiting")}
     assert counts == {"Down": "1", "Degraded": "0", "Waiting": "1"}
 
-    variable = dashboard["templating"]["list"][1]["query"]
-    series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable).groups()
-    assert fleet.namespace in prometheus.get(f"label/{label}/values", **{"match[]": series})
+    _, *variables = dashboard["templating"]["list"]
+    for variable, offered in zip(variables, (fleet.namespace, "failing-b"), strict=True):
+        query = variable["query"].replace("$namespace", fleet.namespace)
+        series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", query).groups()
+        assert offered in prometheus.get(f"label/{label}/values", **{"match[]": series})
     shipped = yaml.safe_load(kubectl("kustomize", MONITORING / "grafana"))
     assert json.loads(shipped["data"][DASHBOARD.name]) == dashboard
 
