@@ -259,6 +259,21 @@ tests:
         eval_time: 3m
         exp_samples: [{labels: '{alertname="PlainserveModelFlapping"}', value: 2}]
 
+  - name: a new pod that waits for the old one's room does not warn, unless serving cannot judge it
+    interval: 1m
+    input_series:
+      - {series: 'plainserve_pod_failures{namespace="ml",workload="qwen",reason="PodSchedulingFailed"}', values: 1+0x20}
+      - {series: 'plainserve_pod_failures{namespace="ml",workload="vllm",reason="PodSchedulingFailed"}', values: 1+0x20}
+      - {series: 'plainserve_serving_groups{instance="a",namespace="ml",name="qwen",state="desired"}', values: 1+0x20}
+      - {series: 'plainserve_leader{instance="a",component="serving"}', values: 1+0x10 0+0x10}
+    promql_expr_test:
+      - expr: &failing count by (workload) (ALERTS{alertstate="firing", alertname="PlainservePodsFailing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{workload="vllm"}', value: 1}]
+      - expr: *failing
+        eval_time: 16m
+        exp_samples: [{labels: '{workload="vllm"}', value: 1}, {labels: '{workload="qwen"}', value: 1}]
+
   - name: two extractors count another operator's failing pods once
     interval: 1m
     input_series:

@@ -150,11 +150,21 @@ groups:
           description: "For the cause and the fix: plainserve why booster/{{ $labels.name }} -n {{ $labels.namespace }}"
 
       # Fires when the pods of another workload fail, or a model's while plainserve-serving is down.
+      # An update's new pod is unschedulable until the old one has drained. So for that reason, a
+      # model that a leading plainserve-serving does not call blocked is left out.
       - alert: PlainservePodsFailing
         expr: |
           sum by (namespace, workload, role) (
             max by (namespace, workload, role, reason) (
               (plainserve_pod_failures - plainserve_pod_waits or plainserve_pod_failures) > 0
+            )
+            unless on (namespace, workload, reason) label_replace(
+              label_replace(
+                (plainserve_serving_groups{state="desired"} and on (instance) plainserve_leader == 1)
+                unless on (namespace, name) plainserve_serving_blocked,
+                "workload", "$1", "name", "(.+)"
+              ),
+              "reason", "PodSchedulingFailed", "", ""
             )
           )
           unless on (namespace, workload) label_replace(
