@@ -216,7 +216,7 @@ def test_an_embedding_model_is_asked_over_tls(here, node):
 def test_an_engine_that_does_not_listen_yet_fails_the_request(here, node):
     here.serve(engine("--host=0.0.0.0", "--port=9000"), nodeName=forwarding_node.NAME)
     code, model = here.told("--ask")
-    assert (code, model["answer"]["text"]) == (1, "No answer came: connection refused")
+    assert (code, model["answer"]["text"]) == (1, "The connection to port 9000 was refused.")
 
 
 def test_ask_refuses_a_list_a_watch_and_a_key_that_is_no_header(here):

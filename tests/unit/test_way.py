@@ -117,6 +117,7 @@ def test_a_way_that_lets_nobody_through_is_named_with_its_fix(manifest, options,
         (service(selector={"a": "b"}, type="ExternalName"), {}),
         (service(name="llm-canary", selector=APP | {"track": "canary"}), {}),
         (pool(), {}),
+        (service(selector={}), {"pod": [engine()], "logged": "http://127.0.0.1:8000"}),
     ],
 )
 def test_what_may_work_is_no_finding(manifest, options):
@@ -293,6 +294,8 @@ def test_an_answer_stays_short_text_without_the_key():
 
 
 def test_a_refused_port_forward_blames_only_an_engine_that_must_be_there():
-    assert question(engine("--host=0.0.0.0", "--port=80")).hung_up("x").outcome is Outcome.FAILED
+    everywhere, refused = question(engine("--host=0.0.0.0", "--port=80")), "connection refused"
+    assert everywhere.hung_up(refused, "").outcome is Outcome.FAILED
+    assert everywhere.hung_up("certificate required", "").outcome is Outcome.UNKNOWN
     for container in (PROBED, engine("--host=$(POD_IP)", "--port=80"), declaring(80)):
-        assert question(container).hung_up("x").outcome is Outcome.UNKNOWN
+        assert question(container).hung_up(refused, "").outcome is Outcome.UNKNOWN

@@ -32,6 +32,7 @@ from plainserve_cli.way.routes import Backend
 _SUFFIXES = ("", "-svc", "-service", "-pool")
 _LOOPBACK_FIX = rule_for(WayReason.LOOPBACK, Source.FIELDS).hint
 _NO_SERVICE = "How callers reach it, as no Service with a cluster IP was found for its pods."
+_MAKE_LIKE_PODS = ("ReplicaSet", "StatefulSet")
 _MOST_FINDINGS = 10
 
 
@@ -94,9 +95,9 @@ class WayCheck:
         return [e for e in self._entrances if self._leads[e] is False and not self._is_child(e.obj)]
 
     def is_own(self, pod: Pod) -> bool:
-        """A pod that is asked about by itself stands for those of the same controller."""
+        """A pod that is asked about by itself stands for the other replicas of its template."""
         owner = self._workload.obj.controller if isinstance(self._workload.obj, Pod) else None
-        is_sibling = owner is not None and pod.is_controlled_by(owner.uid)
+        is_sibling = owner and owner.kind in _MAKE_LIKE_PODS and pod.is_controlled_by(owner.uid)
         return is_sibling or any(pod.uid == own.uid for own in self._pods)
 
     def is_shut_out(self) -> bool:
@@ -222,9 +223,13 @@ class WayCheck:
     # Loopback
 
     def _is_alone_on_loopback(self) -> bool:
-        """With no entrance, callers use a pod's address, and the pods offer no other port there."""
+        """With no entrance, callers use a pod's address, and the pods offer no other port there.
+
+        A pod whose spec names no port may run an engine only for its own use.
+        """
         return SERVICE.name not in self._around.unread and all(
             each.port
+            and (each.declared or "port" in each.flags)
             and each.is_open(each.port) is False
             and {*each.declared, *each.probed} <= {each.port}
             and not each.pod.spec.host_network

@@ -129,16 +129,17 @@ class Question(NamedTuple):
     def unanswered(self, outcome: Outcome, text: str, hint: str) -> Answer:
         return Answer(outcome, text, hint, self.listener.pod.name, self.port)
 
-    def hung_up(self, error: str) -> Answer:
+    def hung_up(self, error: str, key: str) -> Answer:
         """A port-forward arrives at loopback, where a sound engine need not listen."""
-        listener = self.listener
+        if "connection refused" not in error.lower():
+            hint = f"It may want TLS, or a client's certificate. {_READ_THE_LOG}"
+            return self.unanswered(Outcome.UNKNOWN, f"No answer came: {shown(error, key)}", hint)
+        listener, problem = self.listener, f"The connection to port {self.port} was refused."
         on_loopback_too = listener.host in ("0.0.0.0", "::", "[::]") or is_loopback(listener.host)
-        is_sure = on_loopback_too and listener.port is not None and self.port not in listener.probed
-        if is_sure:
-            hint = "The engine may still be loading. Read its log."
-            return self.unanswered(Outcome.FAILED, f"No answer came: {error}", hint)
-        hint = "A port-forward reaches only an engine that listens on 0.0.0.0 or on loopback. "
-        return self.unanswered(Outcome.UNKNOWN, f"No answer came: {error}", hint + _READ_THE_LOG)
+        if on_loopback_too and listener.port is not None and self.port not in listener.probed:
+            return self.unanswered(Outcome.FAILED, problem, "It may be loading. " + _READ_THE_LOG)
+        hint = "A port-forward reaches only an engine that listens on 0.0.0.0 or on loopback."
+        return self.unanswered(Outcome.UNKNOWN, problem, f"{hint} {_READ_THE_LOG}")
 
 
 def failed_request(answer: Answer) -> Finding:

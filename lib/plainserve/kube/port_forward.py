@@ -87,8 +87,7 @@ async def _receive(
             if channel == _DATA:
                 await asyncio.get_running_loop().sock_sendall(sink, data)
             elif data:
-                # The runtime's own wrapping comes first, and the cause last.
-                errors.append(data.decode(errors="replace").rpartition(": ")[2].strip())
+                errors.append(data.decode(errors="replace"))
                 break
     finally:
         sink.shutdown(socket.SHUT_WR)

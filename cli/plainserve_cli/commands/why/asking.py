@@ -48,7 +48,7 @@ async def ask(client: Client, workload: Workload, logged: dict[str, str], key: s
         hint = "The engine may be overloaded or hung. Read its log."
         return question.unanswered(Outcome.FAILED, f"No answer came in {SECONDS} s.", hint)
     except (PortForwardError, OSError, http.client.HTTPException) as error:
-        return question.hung_up(shown(str(error), key))
+        return question.hung_up(str(error), key)
     except KubeError as error:
         if isinstance(error, ApiError) and error.code == HTTPStatus.FORBIDDEN:
             hint = "Ask for get and create on pods/portforward, which the role edit has."
