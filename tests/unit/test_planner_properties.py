@@ -111,8 +111,9 @@ class Planner(RuleBasedStateMachine):
         else:
             getattr(self.world, fault)(slot)
 
-    @rule(message=st.sampled_from(REFUSALS))
-    def refuse_new_pods(self, message):
+    @rule(message=st.sampled_from(REFUSALS), version=st.integers(4, 5))
+    def update_without_room(self, message, version):
+        self.change_image(0, version)
         for slot, pod in list(self.world.pods.items()):
             if not pod.status.conditions:
                 self.world.refuse(slot, message)
