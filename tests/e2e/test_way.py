@@ -1,6 +1,6 @@
 """`why` names what keeps callers from real llama.cpp, and `--ask` gets through all the same.
 
-This cluster has no gateway and enforces no NetworkPolicy, so tests/cluster covers those.
+This cluster enforces no NetworkPolicy. It has no gateway either, so tests/cluster covers routes.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from tests.e2e.conftest import apply
 from tests.e2e.test_llamacpp import GGUF, PATIENCE
 from tests.support import asking
 from tests.support.models import new_namespace
-from tests.support.ways import HEALTH, engine, service
+from tests.support.ways import HEALTH, engine, policy, service
 
 KEY = "open-sesame"
 
@@ -83,4 +83,6 @@ def test_each_broken_way_is_named_and_its_fix_works(cluster):
     put(service(8000, "embeds", {"app": "embeds"}))
     wait_until(lambda: is_reached("embeds"), "an answer through the Service")
     assert fault("embeds") == ("Serving", None)
+    put(policy())
+    assert fault("embeds") == ("Degraded", "NetworkPolicyAdmitsNobody")
     kubectl("delete", "pods", "--all", "--wait=false", "-n", namespace)
