@@ -1,6 +1,7 @@
 """What an edit has changed, in the user's terms, and the Events that tell of it."""
 
 import json
+import re
 from itertools import pairwise
 
 import pytest
@@ -40,9 +41,12 @@ def renamed(backend_name):
     return {"spec": {"backend": booster("m")["spec"]["backend"] | {"name": backend_name}}}
 
 
+def pod(**spec):
+    return [role() | {"entryTemplate": {"spec": spec}}]
+
+
 def engine(**container):
-    pod = {"containers": [{"name": "engine", "image": "i"} | container]}
-    return [role() | {"entryTemplate": {"spec": pod}}]
+    return pod(containers=[{"name": "engine", "image": "i"} | container])
 
 
 @pytest.mark.parametrize(
@@ -111,6 +115,14 @@ def test_settings_that_replace_no_pod_are_listed_only_on_request():
             engine(args=["--b", "--a"]),
             ["containers.engine.args: --a --b → --b --a"],
         ),
+        (
+            *(pod(initContainers=[{"name": "fetch-token", "image": tag}]) for tag in "ab"),
+            ["initContainers.fetch-token.image: a → b"],
+        ),
+        (
+            *(pod(volumes=[{"name": "config", "secret": {"secretName": n}}]) for n in "ab"),
+            ["volumes.config.secret.secretName: a → b"],
+        ),
         (engine(), with_restarted_at(engine(), "2026"), ["a restart at 2026"]),
         (
             [role("a"), role("b", workers=1)],
@@ -142,6 +154,14 @@ def test_a_long_script_shows_the_part_that_has_changed():
         lambda secret: configured(loader={"credentials": {"first": secret}}),
         lambda secret: configured(loaders=[{"name": "a", "password": secret}]),
         lambda secret: configured(extra=json.dumps({"hf_token": secret})),
+        lambda secret: configured(extra=json.dumps({"auth": {"a": {"b": "}"}, "c": secret}})),
+        lambda secret: configured(volumes={"credentials": {"first": secret}}),
+        lambda secret: configured(headers=[{"key": "Authorization", "value": secret}]),
+        lambda secret: configured(hft=secret),
+        lambda secret: configured(api_kye=secret),
+        lambda secret: engine(args=["-hft", secret]),
+        lambda secret: engine(args=["--hf-tokn", secret]),
+        lambda secret: engine(args=[f"serve --api-kye {secret} --port 1"]),
         lambda secret: booster("m", modelURI=f"s3://key:{secret}@bucket/model"),
         lambda secret: engine(args=["--api-key", secret]),
         lambda secret: engine(args=[f"--hf-token={secret}"]),
@@ -162,6 +182,20 @@ def test_a_changed_secret_is_listed_without_its_values(build):
     for changes in (compare(before, after), compare(empty, after), compare(before, empty)):
         assert changes.listed
         assert SECRET not in str(changes)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (configured(api_key=SECRET), configured(key=SECRET)),
+        (with_env(HF_TOKEN="swordfish"), with_env(HUB="swordfish")),
+        (configured(a="b"), configured(a={"env": [{"name": "C", "value": SECRET}]})),
+    ],
+)
+def test_a_secret_stays_hidden_when_its_name_or_its_place_changes(before, after):
+    for changes in (of_boosters(before, after), of_boosters(after, before)):
+        assert len(changes.listed) == 2
+        assert not re.search(f"{SECRET}|swordfish", str(changes))
 
 
 def test_the_list_and_its_values_are_bounded_and_harmless():

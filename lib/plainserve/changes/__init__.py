@@ -4,8 +4,7 @@ fields.py finds the fields that differ, and values.py makes their values fit to 
 tells of them. Replica counts are never listed, since scaling is no update.
 """
 
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,7 +14,7 @@ from plainserve.api.meta import Json
 from plainserve.api.revisions import restart_in
 from plainserve.api.status import FieldChange, Update
 from plainserve.changes.fields import Difference, differences
-from plainserve.changes.values import shown
+from plainserve.changes.values import secrets_in, shown
 from plainserve.engines.config import EngineConfig, as_switch
 
 MAX_LISTED = 20
@@ -56,9 +55,9 @@ def _line(change: FieldChange) -> str:
     return f"{change.field}: {before} → {after}"
 
 
-def bounded(found: Iterable[Difference]) -> Changes:
-    rest = iter(found)
-    return Changes(tuple(map(shown, islice(rest, MAX_LISTED))), sum(1 for _ in rest))
+def bounded(found: Sequence[Difference]) -> Changes:
+    secrets = secrets_in(found)
+    return Changes(tuple(shown(d, secrets) for d in found[:MAX_LISTED]), len(found[MAX_LISTED:]))
 
 
 def revision_changes(before: Sequence[Json], after: Sequence[Json]) -> Changes:

@@ -49,6 +49,10 @@ def differences(before: Any, after: Any, path: Path = ()) -> Iterator[Difference
             yield from found
     elif all(isinstance(value, list) for value in present):
         yield from _of_lists(before or [], after or [], path)
+    elif any(value and isinstance(value, dict) for value in present):
+        # An object is shown field by field, since the names tell which of them are secrets.
+        yield from differences(before, None, path)
+        yield from differences(None, after, path)
     elif None in (before, after) or as_text(before) != as_text(after):
         yield Difference(path, before, after)
 

@@ -1,6 +1,9 @@
 """Makes a difference fit for a status, an Event or a terminal: short, one line, with no secret."""
 
 import re
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
+from functools import lru_cache
 from itertools import takewhile
 
 from plainserve.api.status import FieldChange
@@ -18,46 +21,88 @@ _WORDS_OF_CONTEXT = 2
 _SETTING = re.compile(r"[\w.,:/%-]+")
 # Under these, Kubernetes has a Secret's name or a token's audience, and never their content.
 _REFERENCES = frozenset({"valueFrom", "volumes", "volumeMounts", "envFrom", "imagePullSecrets"})
+_CONTAINERS = frozenset({"containers", "initContainers"})
+# A misspelt name is the very edit that gets listed, and its value is no less secret.
+_OFTEN_MISSPELT = ("apikey", "hftoken", "password")
+_FLAG_AND_VALUE = re.compile(r"(?<!\S)(?P<flag>--?[\w-]{1,40}[ =])(?!-)\S+")
+# A shorter one would be found in other values by chance.
+_SHORTEST_KNOWN = 6
 
 
-def shown(difference: Difference) -> FieldChange:
+def secrets_in(found: Iterable[Difference]) -> set[str]:
+    """The values that their names mark as secrets. An edit may move one under any other name."""
+    texts = (
+        (difference.path, as_text(value))
+        for difference in found
+        for value in (difference.before, difference.after)
+        if value is not None
+    )
+    return {t for path, t in texts if len(t) >= _SHORTEST_KNOWN and _is_named_secret(path, t)}
+
+
+def shown(difference: Difference, secrets: Collection[str]) -> FieldChange:
     path, commands = difference.path, difference.commands
-    before = _redacted(path, difference.before, commands[0])
-    after = _redacted(path, difference.after, commands[1])
+    before = _redacted(path, difference.before, commands[0], secrets)
+    after = _redacted(path, difference.after, commands[1], secrets)
     if before and after:
         before, after = _from_first_difference(before, after)
     before, after = (text and one_line(text, _MAX_BYTES) for text in (before, after))
     return FieldChange(clean(format_path(path), _MAX_BYTES), before, after)
 
 
-def _redacted(path: Path, value: object, command: str) -> str | None:
+def _redacted(path: Path, value: object, command: str, secrets: Collection[str]) -> str | None:
     if value is None:
         return None
     text = as_text(value)
     if not isinstance(value, bool) and text and _is_secret(path, value, text):
         return REDACTED
-    text = clean(text, _READ_BYTES)
+    for secret in sorted(secrets, key=lambda secret: (-len(secret), secret)):
+        text = text.replace(secret, REDACTED)
+    text = _FLAG_AND_VALUE.sub(_without_misspelt_secret, clean(text, _READ_BYTES))
     # Some secrets show only by the program that takes them, as in `redis-cli -a`.
-    if command and text in command and text not in clean(command, len(command.encode()) * 2):
+    if command and text in command and text not in _cleaned(command):
         return REDACTED
     return text or '""'
 
 
+@lru_cache(maxsize=2)  # each changed flag asks for the same two
+def _cleaned(command: str) -> str:
+    return clean(command, len(command.encode()) * 2)
+
+
 def _is_secret(path: Path, value: object, text: str) -> bool:
+    # Secrets go in variables and headers of any name, so only what reads like a setting is shown.
+    is_setting = _SETTING.fullmatch(text) and not could_be_secret(text.lstrip("-"))
+    is_variable = isinstance(value, Variable) or path[-1] == "value"
+    return (is_variable and not is_setting) or _is_named_secret(path, text)
+
+
+def _is_named_secret(path: Path, text: str) -> bool:
+    is_number = text.replace(".", "", 1).isdecimal()
+    return any(
+        is_secret_name(name) or _is_misspelt(name) or (hints_at_secret(name) and not is_number)
+        for name in _telling_names(path)
+    )
+
+
+def _telling_names(path: Path) -> list[str]:
+    """The steps that may say what a value is. In an engine's config, all of them may."""
     names = [step for step in path if isinstance(step, str)]
-    if isinstance(value, Variable):
-        # Secrets go in variables of any name, so only what reads like a setting is shown.
-        is_setting = _SETTING.fullmatch(text) and not could_be_secret(text.lstrip("-"))
-        return not is_setting or is_secret_name(names[-1]) or _is_hinted(names[-1], text)
+    if "config" in takewhile(lambda name: name not in _REFERENCES | _CONTAINERS, names):
+        return names
     if not _REFERENCES.isdisjoint(names):
-        names = names[-1:]
-    elif "containers" in names[:-2]:
-        names = names[names.index("containers") + 2 :]  # a container's name says nothing
-    return any(is_secret_name(name) or _is_hinted(name, text) for name in names)
+        return names[-1:]
+    # A container's name says nothing.
+    return next((names[at + 2 :] for at, name in enumerate(names) if name in _CONTAINERS), names)
 
 
-def _is_hinted(name: str, text: str) -> bool:
-    return hints_at_secret(name) and not text.replace(".", "", 1).isdecimal()
+def _is_misspelt(name: str) -> bool:
+    letters = re.sub("[^a-z]", "", name[:80].lower())
+    return bool(get_close_matches(letters, _OFTEN_MISSPELT, n=1, cutoff=0.8))
+
+
+def _without_misspelt_secret(found: re.Match[str]) -> str:
+    return found["flag"] + REDACTED if _is_misspelt(found["flag"]) else found[0]
 
 
 def _from_first_difference(before: str, after: str) -> tuple[str, str]:

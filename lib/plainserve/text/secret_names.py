@@ -16,6 +16,7 @@ _SECRET_ENDINGS = (*_PASSWORDS, "token", "secret", "apikey", "accesskey", "secre
 _SECRET_LAST_WORDS = frozenset(
     {"auth", "authorization", "cookie", "credential", "credentials", "creds", "dockerconfigjson"}
     | {"pass", "passwords", "pat", "pwd", "sas", "sig", "signature"}
+    | {"hft"}  # llama.cpp's short flag for --hf-token
 )
 _SECRET_KEY_KINDS = frozenset(
     {"access", "account", "api", "app", "auth", "client", "encryption", "hf", "license"}
@@ -71,6 +72,8 @@ _QUOTED = re.compile(
 )
 _OPENING = re.compile(r"(?:\[?[bru]?\\?[\"'])?([^\s,;\"')\]}]{0,63}[^\s,;\"')\]}.:\\])")
 _LIST = re.compile(r"(?:\[|\((?=[bu]?\\?[\"']))(?:'[^']*+'|\"[^\"]*+\"|[^\])])*+[\])]?")
+_OBJECT_OPENING = re.compile(r"\{ ?\\?[\"']")
+_BRACE_OR_STRING = re.compile(r"[{}]|'[^']*+'|\"[^\"]*+\"")
 # No header opens with two plain words, as "require authorization: server message:" does.
 _HEADER_VALUE = re.compile(r"(?!(?!bearer|basic|token)[a-z]{1,15} [a-z]{1,15}[: ])[^\"']++")
 # Punctuation belongs to the value unless it ends the word.
@@ -183,6 +186,8 @@ def _secret_value(named: re.Match[str]) -> tuple[str, int] | None:
         return quoted["open"] + REDACTED + quoted["close"], quoted.end()
     if listed := _LIST.match(line, start):
         return REDACTED, listed.end()
+    if _OBJECT_OPENING.match(line, start):
+        return REDACTED, _end_of_object(line, start)
     if named["name"].lower().endswith(("authorization", "cookie")):
         header = _HEADER_VALUE.match(line, start)
         return (REDACTED, header.end()) if header else None
@@ -195,6 +200,15 @@ def _secret_value(named: re.Match[str]) -> tuple[str, int] | None:
         return None
     further = _FURTHER_KEYS.match(line, bare.end()) if named["link"] == " " else None
     return REDACTED, (further or bare).end()
+
+
+def _end_of_object(line: str, start: int) -> int:
+    depth = 0
+    for found in _BRACE_OR_STRING.finditer(line, start):
+        depth += {"{": 1, "}": -1}.get(found[0], 0)
+        if depth == 0:
+            return found.end()
+    return len(line)
 
 
 def _is_prose(named: re.Match[str], word: str) -> bool:
