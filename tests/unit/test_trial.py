@@ -2,6 +2,7 @@
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from plainserve.api import labels
 from plainserve.api.meta import Object, ObjectMeta
@@ -29,10 +30,10 @@ SUBJECTS = {"engine": Subject.COMMAND, DOWNLOADER: Subject.WEIGHTS}
 def as_trial(pod):
     names = [c.name for c in pod.status.container_statuses if c.name in SUBJECTS] or ["engine"]
     checks = msgspec.json.encode({name: Check(SUBJECTS[name]) for name in names}).decode()
-    metadata = msgspec.structs.replace(
+    metadata = replace(
         pod.metadata, name="m-trial-1", labels={labels.TRIAL_OF: "m"}, annotations={CHECKS: checks}
     )
-    return msgspec.structs.replace(pod, metadata=metadata)
+    return replace(pod, metadata=metadata)
 
 
 def trial_pod(*containers, **fields):
@@ -216,6 +217,17 @@ def test_a_failure_is_lifted_only_by_a_try_that_gets_past_it():
     assert not trial.is_past(claim, [unplaced])
     assert trial.is_past(weights, [trial_pod(passed(DOWNLOADER), container(started))])
     assert not trial.is_past(weights, [trial_pod(downloader(started), passed())])
+
+
+def test_another_pod_that_cannot_run_keeps_no_cured_failure_standing():
+    def named(pod, name):
+        return replace(pod, metadata=replace(pod.metadata, name=name))
+
+    secret = info_of(recorded("missing-secret").failure)
+    cured, stuck = trial_pod(container(running(1))), pull_error("i/o timeout")
+    assert trial.is_past(secret, [cured, named(stuck, "m-trial-2")])
+    assert not trial.is_past(secret, [stuck, named(cured, "m-trial-2")])
+    assert not trial.is_past(secret, [named(stuck, "m-trial-3"), named(cured, "m-trial-2")])
 
 
 def test_a_failed_trial_is_tried_again_if_anything_but_an_edit_may_cure_it():

@@ -173,7 +173,9 @@ def is_past(failed: FailureInfo, pods: Iterable[Pod]) -> bool:
         return bool(run and run.started_at) if failed.container else pod.scheduled
 
     alike = [pod for pod in pods if not failed.container or _has_container(pod, failed.container)]
-    return bool(alike) and all(map(has_passed, alike))
+    # The pod that failed decides, if it was made again. The others may never get a node.
+    deciding = [pod for pod in alike if pod.name == failed.location] or alike
+    return bool(deciding) and all(map(has_passed, deciding))
 
 
 def is_unschedulable(pod: Pod) -> bool:
