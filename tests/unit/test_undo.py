@@ -1,6 +1,7 @@
 """The spec that `plainserve undo` writes, and whom it warns of."""
 
 import json
+from dataclasses import replace
 
 import msgspec
 import pytest
@@ -8,7 +9,8 @@ import pytest
 from plainserve.adapters.modelserving import ModelServingWorkload
 from plainserve.api import labels
 from plainserve.api.kinds import ControllerRevision, ModelServing
-from plainserve.api.meta import ObjectMeta
+from plainserve.api.meta import EPOCH, ObjectMeta
+from plainserve.api.updates import Outcome, UpdateRecord
 from plainserve_cli.commands.undo.appliers import revert_warnings
 from plainserve_cli.commands.undo.specs import plan_undo
 from plainserve_cli.exits import CommandError
@@ -26,12 +28,23 @@ def kept(manifest, annotations=None):
     return KeptRevision(spec.revision.name, spec.revision.data, stored, None)
 
 
+def with_defaults(manifest):
+    """As the API server stores it."""
+    manifest["spec"]["recoveryPolicy"] = "RoleRecreate"
+    manifest["spec"]["template"]["restartGracePeriodSeconds"] = 0
+    return manifest
+
+
+def planned(present, revisions, to, **status):
+    model = msgspec.json.decode(json.dumps(present | {"status": status}), type=ModelServing)
+    return plan_undo(ModelServingWorkload(model), History(revisions, {}), to)
+
+
 def undone(present, former):
     """In the middle of the update from `former`."""
     newest = kept(present)
     status = {"currentRevision": former.name, "updateRevision": newest.name}
-    model = msgspec.json.decode(json.dumps(present | {"status": status}), type=ModelServing)
-    spec = plan_undo(ModelServingWorkload(model), History([newest, former], {}), None).spec
+    spec = planned(present, [newest, former], None, **status).spec
     assert read_spec("m", spec).revision.name == former.name
     return spec
 
@@ -56,6 +69,37 @@ def test_the_scheduler_that_serving_picked_is_not_written_as_the_users_choice():
     present = serving("m", role(version=2))
     del present["spec"]["schedulerName"]
     assert "schedulerName" not in undone(present, kept(serving("m")))
+
+
+@pytest.mark.parametrize("outcome", [Outcome.ROLLING_OUT, Outcome.ROLLED_BACK])
+def test_an_undo_of_a_failed_fix_passes_over_the_edit_that_it_was_to_fix(outcome):
+    good, bad, fix = (serving("m", role(version=version)) for version in (1, 2, 3))
+    served = replace(kept(good), record=UpdateRecord(Outcome.GOOD, EPOCH))
+    failing = replace(kept(bad), record=UpdateRecord(outcome, EPOCH, served.name))
+    stopped = UpdateRecord(Outcome.TRIAL_FAILED, EPOCH, served.name, restored_revision=failing.name)
+    revisions = [replace(kept(fix), record=stopped), failing, served]
+    assert planned(fix, revisions, None).revision.name == served.name
+
+
+def test_an_edit_that_lists_no_change_is_undone_too():
+    def with_resources(resources):
+        manifest = with_defaults(serving("m"))
+        (engine,) = manifest["spec"]["template"]["roles"][0]["entryTemplate"]["spec"]["containers"]
+        engine["resources"] = resources
+        return manifest
+
+    former = kept(with_resources({}))
+    present = with_resources({"limits": {}})
+    undo = planned(present, [kept(present), former], former.name)
+    assert (undo.changes.listed, undo.is_needed) == ((), True)
+    assert not planned(with_resources({}), [former], former.name).is_needed
+
+
+def test_an_invalid_replica_count_is_not_passed_off_as_undone():
+    former, present = kept(serving("m")), with_defaults(serving("m", replicas=10**6))
+    refused = {"type": "Available", "status": "False", "reason": "InvalidSpec"}
+    with pytest.raises(CommandError, match="has the same invalid spec"):
+        planned(present, [former], former.name, conditions=[refused])
 
 
 @pytest.mark.parametrize("text", ["[", "[]", '{"template": 1}'])

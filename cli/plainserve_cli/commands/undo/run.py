@@ -32,7 +32,7 @@ async def run(query: Query, to: str | None) -> None:
         check_editable(workload, "undo")
         undo = plan_undo(workload, await read_history(client, workload), to)
         name = f"{workload.kind.name.lower()}/{workload.obj.name}"
-        if not undo.changes.listed:
+        if not undo.is_needed:
             print(f"{name} already has the spec of revision {undo.revision.name}.")
             return
         with reading(client):

@@ -8,13 +8,16 @@ import msgspec
 from plainserve.adapters.modelserving import OwnWorkload
 from plainserve.api import kinds, labels
 from plainserve.api.meta import Json
-from plainserve.api.revisions import NEVER_RESTARTED, restart_in
+from plainserve.api.revisions import NEVER_RESTARTED, digest, restart_in
 from plainserve.api.status import ServingStatus
 from plainserve.api.updates import PROVEN
 from plainserve.changes import RESTART, Changes, booster_differences, bounded, serving_differences
+from plainserve.changes.fields import Difference
 from plainserve_booster.public import MALFORMED
 from plainserve_cli.exits import CommandError, Exit
 from plainserve_cli.reports.revisions import History, KeptRevision
+
+_SpecAndDifferences = tuple[Json, list[Difference]]
 
 
 class Undo(NamedTuple):
@@ -23,6 +26,8 @@ class Undo(NamedTuple):
     revision: KeptRevision
     spec: Json
     changes: Changes
+    is_needed: bool
+    """False if the model has that spec. An edit may list no change, as when it adds a `{}`."""
 
 
 def plan_undo(workload: OwnWorkload, history: History, to: str | None) -> Undo:
@@ -38,7 +43,7 @@ def plan_undo(workload: OwnWorkload, history: History, to: str | None) -> Undo:
     if _has_served(newest, status) and not _is_reported(workload):
         # The edit to undo has no revision: it was refused, or has yet to be seen.
         undo = _undo(workload, history, newest)
-        if undo.changes.listed or workload.has_invalid_spec():
+        if undo.is_needed:
             return undo
     if revision := _served_before(history, status):
         return _undo(workload, history, revision)
@@ -60,27 +65,35 @@ def _has_served(revision: KeptRevision, status: ServingStatus) -> bool:
 
 
 def _served_before(history: History, status: ServingStatus) -> KeptRevision | None:
-    """The revision that served before the newest, or that serves in its place."""
+    """Not the one that runs during a trial, since that may be an update which is failing too."""
     newest, *older = history.revisions
-    record = newest.record
-    if not _has_served(newest, status):
-        names = (record.restored_revision, record.from_revision) if record else ()
-        if named := next((r for name in names for r in older if r.name == name), None):
-            return named
+    if newest.record and not _has_served(newest, status):
+        source = history.find(newest.record.from_revision)
+        if source and source is not newest and not source.has_failed:
+            return source
     return next((revision for revision in older if _has_served(revision, status)), None)
 
 
 def _undo(workload: OwnWorkload, history: History, revision: KeptRevision) -> Undo:
     present = workload.obj.decode_spec()
-    undo = _of_booster if workload.kind is kinds.MODEL_BOOSTER else _of_serving
+    spec_of = _of_booster if workload.kind is kinds.MODEL_BOOSTER else _of_serving
     try:
-        return undo(present, history, revision)
+        spec, found = spec_of(present, history, revision)
     except MALFORMED as error:
         problem = f"the spec of revision {revision.name} is not kept, or cannot be read"
         raise CommandError(problem, Exit.FAILING) from error
+    is_invalid = workload.has_invalid_spec()
+    if is_invalid and digest(spec) == digest(present):
+        problem = (
+            f"with the present replica counts, revision {revision.name} has the same invalid spec; "
+            "plainserve why names the field to correct"
+        )
+        raise CommandError(problem, Exit.FAILING)
+    is_needed = bool(found) or is_invalid or revision is not history.revisions[0]
+    return Undo(revision, spec, bounded(found), is_needed)
 
 
-def _of_booster(present: Json, history: History, revision: KeptRevision) -> Undo:
+def _of_booster(present: Json, history: History, revision: KeptRevision) -> _SpecAndDifferences:
     former, now = history.booster_specs[revision.name].spec, present["backend"]
     now = _with_last_restart(now, history)
     workers = _with_counts(
@@ -88,11 +101,10 @@ def _of_booster(present: Json, history: History, revision: KeptRevision) -> Undo
     )
     backend = _with_present(former["backend"], now, "replicas") | {"workers": workers}
     spec = former | {"backend": _with_restart_undone(backend, now)}
-    found = booster_differences(present | {"backend": now}, spec, settings=True)
-    return Undo(revision, spec, bounded(found))
+    return spec, booster_differences(present | {"backend": now}, spec, settings=True)
 
 
-def _of_serving(present: Json, history: History, revision: KeptRevision) -> Undo:
+def _of_serving(present: Json, history: History, revision: KeptRevision) -> _SpecAndDifferences:
     now = _with_last_restart(present, history)
     # Release 8605d91 stored only the templates.
     former = _settings(revision) or _without(present, RESTART)
@@ -105,7 +117,7 @@ def _of_serving(present: Json, history: History, revision: KeptRevision) -> Undo
     if "schedulerName" not in present:
         spec = _without(spec, "schedulerName")  # the record has serving's pick
     spec = _with_restart_undone(spec | {"template": spec["template"] | {"roles": roles}}, now)
-    return Undo(revision, spec, bounded(serving_differences(now, spec)))
+    return spec, serving_differences(now, spec)
 
 
 def _settings(revision: KeptRevision) -> Json:
