@@ -212,10 +212,9 @@ def test_a_model_that_names_no_scheduler_gets_volcano_only_if_it_needs_it(stack)
     models[0].set("backend/workers/0/pods", 2)
     models[1].set("template/roles/0", role(workers=1))
     for model in models[:2]:
-        assert model.wait_pod("0-leader-0-1")["spec"]["schedulerName"] == "volcano"
-    before = models[2].wait_pod()
+        assert model.wait_pod("1-leader-0-1")["spec"]["schedulerName"] == "volcano"
     models[2].set("backend/workers/0/pods", 1)
-    assert models[2].wait_pod(replacing=before)["spec"]["schedulerName"] == "volcano"
+    assert models[2].wait_pod("1-leader-0-0")["spec"]["schedulerName"] == "volcano"
 
 
 @pytest.mark.parametrize("field", ["annotations", "labels"])
@@ -363,8 +362,9 @@ def test_a_pod_group_has_the_priority_of_its_pods(stack):
     leader["entryTemplate"]["spec"]["priorityClassName"] = "urgent"
     model = stack.create(serving("ranked", leader, schedulerName="volcano"))
     assert pod_group(stack, "ranked-0")["spec"]["priorityClassName"] == "urgent"
+    model.wait_ready()
     model.set("template/roles/0", role())
-    pod_group(stack, "ranked-0", lambda found: "priorityClassName" not in found["spec"])
+    pod_group(stack, "ranked-1", lambda found: "priorityClassName" not in found["spec"])
 
 
 def test_an_update_waits_while_its_pod_group_would_be_refused(stack):
