@@ -81,6 +81,13 @@ def test_an_undo_of_a_failed_fix_passes_over_the_edit_that_it_was_to_fix(outcome
     assert planned(fix, revisions, None).revision.name == served.name
 
 
+def test_an_edit_whose_revision_is_not_stored_yet_is_the_one_that_is_undone():
+    first, second, edit = (with_defaults(serving("m", role(version=n))) for n in (1, 2, 3))
+    served = [replace(kept(m), record=UpdateRecord(Outcome.GOOD, EPOCH)) for m in (second, first)]
+    assert planned(edit, served, None).revision.name == served[0].name
+    assert planned(second, served, None).revision.name == served[1].name
+
+
 def test_an_edit_that_lists_no_change_is_undone_too():
     def with_resources(resources):
         manifest = with_defaults(serving("m"))

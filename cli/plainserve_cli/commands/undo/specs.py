@@ -15,6 +15,7 @@ from plainserve.changes import RESTART, Changes, booster_differences, bounded, s
 from plainserve.changes.fields import Difference
 from plainserve_booster.public import MALFORMED
 from plainserve_cli.exits import CommandError, Exit
+from plainserve_cli.reports.loader import serving_spec
 from plainserve_cli.reports.revisions import History, KeptRevision
 
 _SpecAndDifferences = tuple[Json, list[Difference]]
@@ -40,7 +41,7 @@ def plan_undo(workload: OwnWorkload, history: History, to: str | None) -> Undo:
         problem = f"{workload.obj.name} has no revision {to!r}; it keeps {kept}"
         raise CommandError(problem, Exit.NOT_FOUND)
     newest, status = history.revisions[0], workload.serving.status
-    if _has_served(newest, status) and not _is_reported(workload):
+    if _has_served(newest, status) and not _is_present(newest, workload):
         # The edit to undo has no revision: it was refused, or has yet to be seen.
         undo = _undo(workload, history, newest)
         if undo.is_needed:
@@ -52,9 +53,12 @@ def plan_undo(workload: OwnWorkload, history: History, to: str | None) -> Undo:
     raise CommandError(problem, Exit.FAILING)
 
 
-def _is_reported(workload: OwnWorkload) -> bool:
-    """The present spec is that of the newest revision."""
-    return not (workload.is_status_outdated() or workload.has_invalid_spec())
+def _is_present(newest: KeptRevision, workload: OwnWorkload) -> bool:
+    """The status alone cannot tell, since it reports an edit before its revision is stored."""
+    if workload.is_status_outdated() or workload.has_invalid_spec():
+        return False
+    spec = serving_spec(workload)
+    return spec is not None and spec.revision.name == newest.name
 
 
 def _has_served(revision: KeptRevision, status: ServingStatus) -> bool:
