@@ -109,6 +109,12 @@ def test_an_invalid_replica_count_is_not_passed_off_as_undone():
         planned(present, [former], former.name, conditions=[refused])
 
 
+def test_a_null_in_the_present_template_is_an_absent_field():
+    present = serving("m", role(version=2))
+    present["spec"]["template"]["roles"][0]["entryTemplate"]["metadata"] = None
+    assert undone(present, kept(serving("m")))["template"]["roles"] == [role()]
+
+
 @pytest.mark.parametrize("text", ["[", "[]", '{"template": 1}'])
 def test_a_spoilt_record_is_named(text):
     with pytest.raises(CommandError, match="is not kept, or cannot be read"):

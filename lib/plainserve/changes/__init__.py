@@ -87,8 +87,8 @@ def _serving(spec: Json) -> Json:
 
 
 def _restart_of(roles: Sequence[Json]) -> str | None:
-    notes = (role["entryTemplate"].get("metadata", {}).get("annotations") or {} for role in roles)
-    return next(notes, {}).get(labels.RESTARTED_AT)
+    metadata = next((role["entryTemplate"].get("metadata") for role in roles), None) or {}
+    return (metadata.get("annotations") or {}).get(labels.RESTARTED_AT)
 
 
 def _role(role: Json) -> Json:
