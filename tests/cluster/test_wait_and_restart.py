@@ -94,6 +94,18 @@ def test_a_failure_of_pods_that_the_update_will_replace_is_waited_through(stack)
     )
 
 
+def test_it_does_not_wait_for_a_rollback_once_the_update_is_complete(stack):
+    (model,) = stack.create_ready(serving("served", role()))
+    model.set("template/roles/0", role(recording="manual"))
+    pod = model.wait_pod("1-leader-0-0")
+    stack.play(pod, "healthy")
+    model.wait_pods(1)
+    assert plainserve(stack, "wait", "ms/served").exit_code == 0
+    stack.play(pod, "image-not-found")
+    model.wait_reason("ImagePullFailed")
+    assert look(stack, "ms/served") == 1
+
+
 @pytest.mark.parametrize("manifest", [booster("b", replicas=3), serving("s", replicas=3)])
 def test_a_restart_keeps_the_budget_and_a_wait_ends_only_on_the_new_pods(stack, manifest):
     (model,) = stack.create_ready(manifest)

@@ -211,4 +211,8 @@ def _is_to_be_replaced(workload: OwnWorkload, selected: SelectedFailure) -> bool
     own = request.pod.metadata.labels.get(labels.REVISION) if request else selected.failure.revision
     if own != status.update_revision:
         return workload.is_updating()
-    return status.last_good_revision not in ("", status.update_revision)
+    # Once the update is complete, most failures roll nothing back.
+    return status.update is not None and status.last_good_revision not in (
+        "",
+        status.update_revision,
+    )
