@@ -66,6 +66,15 @@ class Model(World):
         self.state = WorkloadState(self._serving(), ChildIndex(OWNER), DEFAULT_MAX_PODS)
         self._shown = StatusState(self._serving(), self.pods.values())
 
+    def set_status(self, slot, like):
+        """The pod has had its node since it was created, and not since the test began."""
+        at = self.pods[slot].metadata.creation_timestamp
+        conditions = tuple(
+            replace(c, last_transition_time=at) if c.type == "PodScheduled" else c
+            for c in like.status.conditions
+        )
+        super().set_status(slot, replace(like, status=replace(like.status, conditions=conditions)))
+
     def fail(self, slot, reason, cause="", *, like=None, settles=True, **fields):
         """The pod has stopped with this failure. By default its engine has crashed."""
         restarts = fields.get("restart_count", 0)

@@ -212,6 +212,59 @@ def test_a_revision_that_has_served_is_not_blamed_for_this(reason, cause, restar
     assert model.record(new).outcome is Outcome.SERVED
 
 
+@pytest.mark.parametrize(("groups", "most_failing"), [(1, 0), (2, 1), (5, 2)])
+def test_on_probation_a_crash_loop_counts_only_where_most_replicas_fail(groups, most_failing):
+    model, _ = good(groups)
+    new = model.edit(spec(2, groups))
+    slots = sorted(model.run().pods)
+    for slot in slots[:most_failing]:
+        model.fail(slot, "ContainerCrashed", restart_count=2)
+        assert model.record(new).outcome is Outcome.SERVED
+        # A replica that is Ready between its crashes speaks against the revision all the same.
+        model.make_ready(slot)
+        model.settle()
+    model.fail(slots[-1], "ContainerCrashed", restart_count=2)
+    assert model.record(new).outcome is Outcome.ROLLED_BACK
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_recreations_after_a_preemption_are_no_tries(restarts):
+    def gang(version):
+        return serving("m", role(version=version, workers=1))
+
+    model = Model(gang(1)).run()
+    new = model.edit(gang(2))
+    worker = model.slot_of(new)
+    entry = worker._replace(position=0)
+    preempted = build.pod(phase="Failed", conditions=[build.condition("DisruptionTarget", True)])
+    for crashes in (1, 2, 3):
+        for _ in range(2):
+            model.fail(worker, "PodPreempted", like=preempted, container="", exit_code=None)
+            model.wait(301)
+        if restarts:
+            model.restart()
+        model.fail(entry, "ContainerCrashed")
+        assert (model.status.rollback is not None) is (crashes == 3)
+        model.wait(301)
+
+
+def test_a_rollback_to_a_revision_that_no_longer_starts_takes_no_group_that_serves():
+    model, old = good(3)
+    new = model.edit(spec(2, 3))
+    for _ in range(2):
+        model.make_ready(next(slot for slot, pod in model.pods.items() if not pod.ready))
+        model.settle()
+    crash = min(model.pods)
+    model.fail(crash, "ContainerCrashed", restart_count=2)
+    waiting = build.pod(build.container(build.waiting("ErrImagePull")), phase="Pending")
+    model.fail(crash, "ImagePullFailed", "ImageNotFound", like=waiting, exit_code=None)
+    model.restart(lose_status=True)
+    model.settle()
+    model.wait(DAY)
+    assert model.running == [(old, False), (new, True), (new, True)]
+    assert (model.reason, model.status.rollback.failed_revision) == ("ImagePullFailed", new)
+
+
 def test_a_lack_of_room_for_a_scale_up_rolls_no_canary_back():
     strategy = rolling(partition=1) | {"rollbackAfterSeconds": 20}
     model, old = good(2, **strategy)

@@ -7,6 +7,7 @@ import msgspec
 
 from plainserve.api import labels
 from plainserve.api.pod import Pod
+from plainserve.api.reasons import DISRUPTIONS
 from plainserve.failure import Failure
 
 MOST_TRIES = 3
@@ -14,6 +15,7 @@ HEALTHY_FOR = timedelta(minutes=10)
 """As with the kubelet's back-off, a pod that has been Ready for this long starts its count anew."""
 # A pod does not show for how long it had been Ready. A run of this length was more than a load.
 _LONG_RUN = timedelta(hours=1)
+_OWN_EVICTION = "EphemeralStorageExceeded"
 
 
 class _Causes(msgspec.Struct, forbid_unknown_fields=True):
@@ -34,6 +36,11 @@ UNREACHABLE = _CAUSES.unreachable
 """The causes that an outage and a wrong address have in common."""
 OUTSIDE = _CAUSES.outside | UNREACHABLE
 """The causes that would hit any revision of the model."""
+
+
+def is_disruption(failure: Failure) -> bool:
+    """The pod has lost its node through no fault of its own."""
+    return failure.reason in DISRUPTIONS and failure.cause != _OWN_EVICTION
 
 
 def is_trying(failure: Failure, pod: Pod) -> bool:
@@ -67,7 +74,7 @@ def to_forgive(pod: Pod) -> tuple[int, datetime] | None:
 
 
 def forgiven(failure: Failure, pod: Pod) -> int:
-    """How many of the failures before this one came before a long healthy time."""
+    """How many of the failures before this one were disruptions, or preceded a healthy time."""
     blamed = pod.container(failure.container)
     run, changed = blamed.last_exit if blamed else None, pod.changed_at("Ready")
     if run and run.started_at and changed and changed - run.started_at >= _LONG_RUN:

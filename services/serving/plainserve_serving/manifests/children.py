@@ -17,7 +17,13 @@ from plainserve_serving.spec import Spec
 from plainserve_serving.spec.revisions import Revision, RoleTemplate
 
 # A template cannot set these: they would pass a worker off as an entry, or plant a failure.
-_RESERVED = (labels.ENTRY, labels.SCALE_TARGET, labels.INHERITED_FAILURE, labels.ATTEMPTS)
+_RESERVED = (
+    labels.ENTRY,
+    labels.SCALE_TARGET,
+    labels.INHERITED_FAILURE,
+    labels.ATTEMPTS,
+    labels.FORGIVEN,
+)
 _VERSIONS = (labels.REVISION, labels.ROLE_TEMPLATE_HASH)
 
 
@@ -30,6 +36,7 @@ class PodToCreate:
     template: RoleTemplate
     attempts: int = 0
     scale_target: bool = False
+    forgiven: int = 0
 
 
 def owner_reference(owner: Object, *, block: bool = True) -> Json:
@@ -106,6 +113,7 @@ def pod(
     annotations |= {k: v for k, v in eviction_annotations(spec, slot, annotations).items() if v}
     annotations |= gang_annotations(owner, slot) if gang else {}
     annotations |= {labels.ATTEMPTS: str(order.attempts)} if order.attempts else {}
+    annotations |= {labels.FORGIVEN: str(order.forgiven)} if order.forgiven else {}
     annotations |= {labels.INHERITED_FAILURE: encode_failure(inherited)} if inherited else {}
     return manifest
 

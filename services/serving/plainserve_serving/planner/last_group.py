@@ -223,7 +223,7 @@ def _after_old(
         findings.made_room = True
         for replica in sides.new.values():
             # Those tries failed for lack of room, and must not delay the next.
-            replica.attempts, replica.not_before = 0, None
+            replica.attempts, replica.forgiven, replica.not_before = 0, 0, None
     new = _new_pods(sides, context).values()
     if all(map(_is_placed, new)):
         return before._replace(stage=Stage.LOADING)

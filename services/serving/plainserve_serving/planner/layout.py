@@ -36,6 +36,8 @@ class Replica:
     """The last states of lost pods that no longer exist."""
     attempts: int = 0
     """Recreations after a failure."""
+    forgiven: int = 0
+    """How many of them do not count as tries, such as those after a preemption."""
     not_before: datetime | None = None
     """The end of the back-off, before which no pod is created."""
     failing_since: datetime | None = None
@@ -221,6 +223,7 @@ def _add_observed_pod(layout: Layout, slot: Slot, pod: Pod, revision: str, role_
     (replica.lost if pod.terminating else replica.pods)[slot.position] = pod
     replica.size = max(replica.size, slot.position + 1)
     replica.attempts = max(replica.attempts, _number(pod, labels.ATTEMPTS))
+    replica.forgiven = min(max(replica.forgiven, _number(pod, labels.FORGIVEN)), replica.attempts)
 
 
 def _number(pod: Pod, annotation: str) -> int:

@@ -192,7 +192,12 @@ def _orders(group: Group, context: PlanInput, findings: Findings) -> Iterator[Po
             if position not in replica.pods:
                 slot = Slot(group.ordinal, *key, position)
                 yield PodToCreate(
-                    slot, replica.revision, template, replica.attempts, slot == target
+                    slot,
+                    replica.revision,
+                    template,
+                    replica.attempts,
+                    slot == target,
+                    replica.forgiven,
                 )
 
 

@@ -11,7 +11,7 @@ from plainserve.api.meta import EPOCH
 from plainserve.api.names import Slot
 from plainserve.api.pod import ContainerStatus, Pod, has_lost_node, served_in_this_run
 from plainserve.api.reasons import CRASHES, Reason
-from plainserve.failure import Failure
+from plainserve.failure import Failure, retries
 from plainserve.kube.backoff import Backoff
 from plainserve_serving.planner import rollout
 from plainserve_serving.planner.context import Findings, PlanInput
@@ -32,7 +32,7 @@ def recover(group: Group, context: PlanInput, findings: Findings) -> None:
     for replica in group.replicas.values():
         pods = _all_pods(replica) if replica.attempts else []
         if pods and all(_was_stable(pod, context.now) for pod in pods):
-            replica.attempts = 0
+            replica.attempts = replica.forgiven = 0
     for key, replica in list(group.replicas.items()):
         if group.replicas.get(key) is not replica:
             continue
@@ -70,6 +70,15 @@ def _lost_to_failure(group: Group, key: ReplicaKey, context: PlanInput) -> bool:
         not pod.terminating and (pod.ended or _crashed_containers(pod, None))
         for pod in _all_pods(replica)
     )
+
+
+def _was_disrupted(group: Group, key: ReplicaKey, context: PlanInput) -> bool:
+    """One of its present pods was, and not a former one whose failure they have inherited."""
+    replica = group.replicas[key]
+    uids = {pod.uid for pod in _all_pods(replica)}
+    slots = (Slot(group.ordinal, *key, position) for position in range(replica.size))
+    failures = filter(None, map(context.failures.get, slots))
+    return any(failure.pod_uid in uids and retries.is_disruption(failure) for failure in failures)
 
 
 def _awaits_former_scheduler(replica: Replica, context: PlanInput) -> bool:
@@ -151,8 +160,10 @@ def _rebuild(
     whole = _takes_group(group, key, context)
     not_before = _end_of_back_off(affected.values()) if failed else None
     attempts = max(replica.attempts for replica in affected.values()) + 1 if failed else 0
+    forgiven = max(replica.forgiven for replica in affected.values())
+    forgiven = min(forgiven + _was_disrupted(group, key, context), attempts)
     for other, replica in affected.items():
-        replica.attempts, replica.not_before = attempts, not_before
+        replica.attempts, replica.forgiven, replica.not_before = attempts, forgiven, not_before
         group.condemn(other, culprits if policy is RecoveryPolicy.NONE else None)
     if whole:
         group.draining = bool(group.condemned)

@@ -1,5 +1,6 @@
 """Decides when a failure is reason enough to give an update up: when the update has caused it."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -25,8 +26,6 @@ _AT_ONCE = EPOCH
 _MOST_RECREATIONS = 7
 # Long enough for a freed GPU to be handed on, and for an autoscaler to say that it is adding one.
 _PATIENCE_WHILE_DOWN = timedelta(seconds=60)
-# The one eviction that a pod brings on itself.
-_OWN_EVICTION = "EphemeralStorageExceeded"
 _OF_THE_CLUSTER = (Reason.SCHEDULER_NOT_RESPONDING, Reason.NODE_REJECTED)
 
 
@@ -69,9 +68,11 @@ class Attempt:
             # The log may yet show another cause.
             if failure.evidence_pending or (failure.reason, failure.cause) in of_both:
                 continue
-            on_probation = self.record.outcome is Outcome.SERVED
-            due = _due_on_probation(failure, pod) if on_probation else self._due(slot, failure, pod)
-            if due:
+            if self.record.outcome is Outcome.SERVED:
+                # It has found room, fetched its weights and started. Only a crash loop is left.
+                if _is_crash_loop(failure, pod) and slot.role not in self._sound_roles:
+                    yield Trigger(_AT_ONCE, failure)
+            elif due := self._due(slot, failure, pod):
                 yield Trigger(due, failure)
 
     def _of_stranded(self) -> Iterator[Trigger]:
@@ -154,6 +155,19 @@ class Attempt:
         return {s.role for s, r in replicas if r.ready and is_current(s.role, r.role_hash)}
 
     @cached_property
+    def _sound_roles(self) -> set[str]:
+        """As many replicas serve without a crash as have crashed, so the fault may be a node's."""
+        sound: Counter[str] = Counter()
+        crashed: Counter[str] = Counter()
+        for slot, replica in self.layout.replicas():
+            containers = (c for pod in replica.pods.values() for c in pod.long_running)
+            if replica.attempts > replica.forgiven or any(c.last_exit for c in containers):
+                crashed[slot.role] += 1
+            elif replica.ready:
+                sound[slot.role] += 1
+        return {role for role, count in sound.items() if count >= crashed[role]}
+
+    @cached_property
     def _only_growth_waits(self) -> bool:
         """The model holds as much room as before the update, and less than its spec asks for."""
         spec = self.context.spec
@@ -170,19 +184,20 @@ def _is_from_outside(failure: Failure) -> bool:
     return failure.cause in retries.OUTSIDE or failure.reason in _OF_THE_CLUSTER
 
 
-def _due_on_probation(failure: Failure, pod: Pod) -> datetime | None:
-    """The revision has found room, fetched its weights and started. Only a crash loop is left."""
-    is_crash = failure.reason in {*CRASHES, Reason.TERMINATED} or failure.cause == _OWN_EVICTION
+def _is_crash_loop(failure: Failure, pod: Pod) -> bool:
+    # Of the disruptions, `_has_stopped` leaves only an eviction that the pod has brought on itself.
+    is_crash = failure.reason in {*CRASHES, *DISRUPTIONS, Reason.TERMINATED}
     is_own = is_crash and not _is_from_outside(failure) and _has_stopped(failure, pod)
-    return _AT_ONCE if is_own and _is_out_of_tries(failure, pod) else None
+    return is_own and _is_out_of_tries(failure, pod)
 
 
 def _has_stopped(failure: Failure, pod: Pod) -> bool:
     """No further try is under way, and the pod has not merely been moved or kept waiting."""
     if failure.version > pod.version:
         return False  # the report outran our watch, so this pod does not show whether a try runs
-    is_disruption = failure.reason in DISRUPTIONS and failure.cause != _OWN_EVICTION
-    return not (is_disruption or is_wait(failure) or retries.is_trying(failure, pod))
+    return not (
+        retries.is_disruption(failure) or is_wait(failure) or retries.is_trying(failure, pod)
+    )
 
 
 def _is_out_of_tries(failure: Failure, pod: Pod) -> bool:
