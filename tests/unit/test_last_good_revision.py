@@ -31,4 +31,4 @@ def status(*, ready, updated, latest_ready, groups=3, pods_per_group=1):
     ],
 )
 def test_the_last_good_revision(stored, good):
-    assert last_good(stored, "") == good
+    assert last_good(stored) == good

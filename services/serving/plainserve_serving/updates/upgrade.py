@@ -23,7 +23,7 @@ def adopt(
     # A restore drops the status, and Kthena's CRDs a part of it.
     revisions = filter(None, map(records.revision, running.revisions))
     serving = sorted((r.name for r in revisions if running.serves_on(r)), key=name.__eq__)
-    good = last_good(status, status.last_good_revision) or next(iter(serving), "")
+    good = last_good(status) or next(iter(serving), "")
     if good == name:
         return UpdateRecord(Outcome.GOOD, began)
     return UpdateRecord(
@@ -35,8 +35,8 @@ def adopt(
     )
 
 
-def last_good(status: ServingStatus, known: str) -> str:
-    """The last revision on which all groups were ready. `known` is the answer before `status`."""
+def last_good(status: ServingStatus) -> str:
+    """The last revision on which all groups were ready."""
     complete = status.replicas == status.available_replicas == status.updated_replicas
     has_pods = any(component.ready_replicas for component in status.components.values())
     if complete and has_pods and status.rollback is None:
@@ -45,4 +45,4 @@ def last_good(status: ServingStatus, known: str) -> str:
         component.latest_ready_revision == status.current_revision
         for component in status.components.values()
     )
-    return known or (status.current_revision if has_served else "")
+    return status.last_good_revision or (status.current_revision if has_served else "")
