@@ -371,6 +371,43 @@ def test_a_group_that_never_had_room_does_not_keep_a_revision_from_being_good():
     assert model.record(new).outcome is Outcome.GOOD
 
 
+@pytest.mark.parametrize("groups", [1, 3])
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_role_that_is_renamed_takes_no_model_down(groups, fails):
+    def named(name):
+        return serving("m", role(name, replicas=2), replicas=groups, rolloutStrategy=BY_ROLE)
+
+    model = Model(named("a")).run()
+    old, new = model.spec.revision.name, model.edit(named("b"))
+    for _ in range(2 * groups):
+        model.restart(lose_status=True)
+        model.settle()
+        assert model.status.model_status.available
+        for slot in [slot for slot, pod in model.pods.items() if not pod.ready][:1]:
+            if fails and slot.role == "b":
+                model.fail(slot, "ContainerCrashed", "UnknownFlag")
+            else:
+                model.make_ready(slot)
+    assert model.run().running == [(old if fails else new, True)] * 2 * groups
+
+
+def test_nor_does_an_edit_that_overtakes_the_renaming():
+    model = Model(serving("m", role("a"), rolloutStrategy=BY_ROLE)).run()
+    old = model.spec.revision.name
+    new = model.edit(serving("m", role("b"), rolloutStrategy=BY_ROLE))
+    model.trial = NO_SECRET
+    model.edit(serving("m", role("a", version=2), rolloutStrategy=BY_ROLE))
+    model.fail(model.slot_of(new), "ContainerCrashed", "UnknownFlag")
+    assert model.running == [(old, True)]
+
+
+def test_a_role_that_is_only_removed_restarts_no_other():
+    model = Model(serving("m", role("a"), role("b"), rolloutStrategy=BY_ROLE)).run()
+    kept = model.pods[min(model.pods)].uid
+    model.edit(serving("m", role("a"), rolloutStrategy=BY_ROLE))
+    assert uids(model.run()) == {kept}
+
+
 def test_a_partition_keeps_its_revision_with_no_pod_and_no_status():
     strategy = rolling(partition=2, maxUnavailable=1)
     model, old = good(3, **strategy)

@@ -36,6 +36,7 @@ from plainserve_serving.planner.incremental import IncrementalPlanner
 from plainserve_serving.planner.layout import Layout, observe
 from plainserve_serving.planner.plan import Plan
 from plainserve_serving.planner.restart import resume
+from plainserve_serving.planner.role_turns import by_group_if_roles_are_swapped
 from plainserve_serving.planner.rollout import group_weight
 from plainserve_serving.planner.room import QUOTA_FULL
 from plainserve_serving.spec import Spec
@@ -176,7 +177,7 @@ class WorkloadState:
         decisions.revisions.get(current)
         accepted = not (self.specs.violations or dry_run.rejection)
         context = PlanInput(
-            target.spec,
+            by_group_if_roles_are_swapped(target.spec, decisions.revisions.in_use, self.children),
             decisions.revisions.in_use,
             current,
             failures,

@@ -5,12 +5,34 @@ one that serves gets a second replica of the role for that time.
 """
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
+from plainserve.api import labels
 from plainserve_serving.planner import rolling
+from plainserve_serving.planner.child_index import ChildIndex
 from plainserve_serving.planner.context import PlanInput
 from plainserve_serving.planner.layout import Group
 from plainserve_serving.planner.rolling import RolloutStep
+from plainserve_serving.spec import RolloutPolicy, Spec
+from plainserve_serving.spec.revisions import Revision
+
+
+def by_group_if_roles_are_swapped(
+    spec: Spec, revisions: Mapping[str, Revision], children: ChildIndex
+) -> Spec:
+    """A role that gives way to another has no replica to hand over to, so whole groups do that."""
+    if not all(policy.keeps_last and not policy.partition for policy in spec.roles.values()):
+        return spec
+    roles = spec.roles.keys()
+    former = {
+        name for name, r in revisions.items() if roles - r.roles.keys() and r.roles.keys() - roles
+    }
+    pods = children.pods() if former else {}
+    left = (pod for slot, pod in pods.items() if slot.role not in roles)
+    if not any(pod.metadata.labels.get(labels.REVISION) in former for pod in left):
+        return spec
+    return replace(spec, by_role=False, groups=RolloutPolicy(spec.groups.count, keeps_last=True))
 
 
 class RoleTurns:

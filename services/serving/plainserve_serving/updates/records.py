@@ -175,8 +175,10 @@ def may_roll_back(spec: Spec, record: UpdateRecord) -> bool:
 
 def with_revision(spec: Spec, revision: Revision, counts: Mapping[str, int]) -> Spec:
     """`counts` has the replicas that the revision's roles had, for those that the spec lacks."""
+    keeps_last = all(policy.keeps_last for policy in spec.roles.values())
     roles = {
-        role: spec.roles.get(role) or RolloutPolicy(counts.get(role, 1)) for role in revision.roles
+        role: spec.roles.get(role) or RolloutPolicy(counts.get(role, 1), keeps_last=keeps_last)
+        for role in revision.roles
     }
     return dataclasses.replace(spec, revision=revision, roles=roles)
 
