@@ -132,6 +132,18 @@ def test_an_update_that_a_newer_edit_overtakes_goes_no_further_and_may_still_be_
     assert (model.status.rollback, model.status.update.from_revision) == (None, old)
 
 
+def test_an_overtaken_update_that_has_replaced_nothing_gives_its_extra_group_up():
+    model, old = good()
+    kept = uids(model)
+    second = model.edit(spec(2))
+    assert model.running == [(old, True), (second, False)]
+    model.trial = NO_SECRET
+    model.edit(spec(3))
+    assert (model.run().running, model.reason) == ([(old, True)], "TrialFailed")
+    assert (uids(model), model.status.update.from_revision) == (kept, old)
+    assert_outlives_the_status(model)
+
+
 def test_a_rollback_outlives_the_status():
     model, old = good()
     new = model.edit(spec(2))
@@ -392,13 +404,15 @@ def test_a_role_that_is_renamed_takes_no_model_down(groups, fails):
 
 
 def test_nor_does_an_edit_that_overtakes_the_renaming():
-    model = Model(serving("m", role("a"), rolloutStrategy=BY_ROLE)).run()
+    model = Model(serving("m", role("a"), replicas=2, rolloutStrategy=BY_ROLE)).run()
     old = model.spec.revision.name
-    new = model.edit(serving("m", role("b"), rolloutStrategy=BY_ROLE))
+    new = model.edit(serving("m", role("b"), replicas=2, rolloutStrategy=BY_ROLE))
+    kept = model.pods[model.slot_of(old)].uid
     model.trial = NO_SECRET
-    model.edit(serving("m", role("a", version=2), rolloutStrategy=BY_ROLE))
+    model.edit(serving("m", role("a", version=2), replicas=2, rolloutStrategy=BY_ROLE))
     model.fail(model.slot_of(new), "ContainerCrashed", "UnknownFlag")
-    assert model.running == [(old, True)]
+    assert model.run().running == [(old, True)] * 2
+    assert kept in uids(model)
 
 
 def test_a_role_that_is_only_removed_restarts_no_other():

@@ -5,6 +5,7 @@ templates of an earlier revision. The spec itself is never written.
 """
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 
@@ -91,6 +92,14 @@ class Running:
         own = {(role, revision.roles[role].hash) for role in shared}
         return self.serves and bool(own) and own <= ready
 
+    def is_whole_on(self, spec: Spec) -> bool:
+        """Every role replica that this spec asks for is ready on its templates."""
+        ready = Counter((role, r.role_hash) for role, r in self._replicas if r.ready)
+        return all(
+            ready[role, template.hash] >= spec.groups.count * spec.roles[role].count
+            for role, template in spec.revision.roles.items()
+        )
+
     def is_broken(self, revision: str) -> bool:
         """Nothing serves, and this revision's pods will not recover by themselves."""
         return not self.serves and any(
@@ -135,6 +144,10 @@ def begin(
             rollback_on_request=record.rollback_on_request or unfinished.rollback_on_request,
         )
     if spec.trial and previous and running.serves and not running.has_pods_for(spec):
+        # An update that has replaced nothing yet is dropped. Were it only halted, its extra group
+        # would keep its GPUs, and take requests, for as long as a failed trial stands.
+        if source and source.name != own and running.is_whole_on(with_revision(spec, source, {})):
+            previous = source
         return replace(record, outcome=Outcome.IN_TRIAL, restored_revision=previous.name)
     return record
 
