@@ -173,6 +173,9 @@ def _fit(recorded: Json, pod: Json, shift: timedelta) -> Json:
     image = json.dumps(pod["spec"]["containers"][-1]["image"])[1:-1]
     status: Json = json.loads(text.replace(recorded["spec"]["containers"][0]["image"], image))
     status["qosClass"] = pod["status"]["qosClass"]
+    # Nothing runs at the recorded address, and on this machine's network it may be anyone's.
+    for field in ("podIP", "podIPs"):
+        status.pop(field, None)
     if "containerStatuses" in status:
         initialised = any(
             (c["type"], c["status"]) == ("Initialized", "True") for c in status["conditions"]

@@ -74,7 +74,7 @@ def booster_flags():
 @pytest.fixture(scope="module")
 def services(cluster, booster_flags, tmp_path_factory):
     """As local processes. They end with the module, so that they never meet the deployed ones."""
-    flags = {"booster": booster_flags}
+    flags = {"booster": booster_flags, "extractor": ["--read-queues", "--overload-seconds=6"]}
     with Services(
         Path(os.environ["KUBECONFIG"]), tmp_path_factory.mktemp("services"), own=flags
     ) as running:

@@ -1,6 +1,6 @@
 # Generated from the services' flags by `make generate`.
-extractor: [load-seconds, log-format, log-level, read-logs, stall-seconds, trust-loopback,
-  workloads]
+extractor: [load-seconds, log-format, log-level, overload-seconds, read-logs, read-queues,
+  stall-seconds, trust-loopback, workloads]
 serving: [leader-elect, log-format, log-level, max-pods, probation-seconds, take-over,
   trust-loopback]
 booster: [downloader-image, helper-image, helper-pull-secret, leader-elect, log-format,

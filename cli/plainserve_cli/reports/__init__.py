@@ -19,7 +19,7 @@ from enum import StrEnum
 
 import msgspec
 
-from plainserve.api.status import Progress, RecentFailure, Update
+from plainserve.api.status import Overload, Progress, RecentFailure, Update
 from plainserve_cli.exits import Exit
 from plainserve_cli.way import Answer, Way
 
@@ -102,6 +102,7 @@ class ModelReport(msgspec.Struct, frozen=True, rename="camel"):
     controllers_down: tuple[str, ...] = ()
     update: Update | None = None
     """With a step, one that is under way. Without, one that was given up, as its detail says."""
+    overload: Overload | None = None
     way: Way | None = None
     """None where it was not followed, as when no pod is ready."""
     answer: Answer | None = None

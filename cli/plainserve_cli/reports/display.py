@@ -46,6 +46,8 @@ def print_tree(console: Console, model: ModelReport) -> None:
         counted = f" but serving{counted}"
     if model.state is State.SERVING and model.unverified:
         counted = f" (unverified){counted}"
+    if model.state is State.SERVING and model.overload:
+        counted = f" but overloaded{counted}"
     name = f"{model.namespace}/{model.name}" if model.namespace else model.name
     console.print(Text.assemble(f"{model.kind} ", (name, "bold"), ": ", _state(model), counted))
     nodes = [Text(f"ModelServing {model.model_serving}")] if failure and model.model_serving else []
@@ -75,7 +77,8 @@ def print_table(
         table.add_column(heading, no_wrap=True)
     for model in models:
         failure = model.failure
-        since = failure.since if failure else model.progress.since if model.progress else None
+        shown = failure or model.progress or model.overload
+        since = shown.since if shown else None
         table.add_row(
             *[Text(model.namespace)] * namespaces,
             # The full names of the kinds would leave little of 80 columns.
@@ -133,9 +136,8 @@ def _activity(model: ModelReport) -> str:
     serves = "Serves" if model.state is State.LOADING and model.available else ""
     stage = model.progress.stage if model.progress else "Draining" if model.draining_pods else ""
     unverified = "Unverified" if model.state is State.SERVING and model.unverified else ""
-    return ",".join(
-        filter(None, (serves, stage, unverified, "Stale" * bool(model.controllers_down)))
-    )
+    overloaded, stale = "Overloaded" * bool(model.overload), "Stale" * bool(model.controllers_down)
+    return ",".join(filter(None, (serves, stage, unverified, overloaded, stale)))
 
 
 def _stage(progress: Progress) -> str:
@@ -191,6 +193,10 @@ def _facts(console: Console, model: ModelReport) -> Iterator[tuple[str, Text]]:
             "Also": Text(f"Failures on {_count(others, 'other pod')}." if others else ""),
         }
         yield from ((label, text) for label, text in facts.items() if text)
+    if overload := model.overload:
+        age = f" It began {_age(overload.since, utc_now())} ago." if overload.since else ""
+        yield "Overload", Text(sentence(overload.summary) + age, "yellow")
+        yield "Fix", Text(overload.hint, "green")
     if model.update:
         yield "Update", Text(_step(model.update))
         for number, line in enumerate(Changes.of(model.update).lines()):

@@ -9,9 +9,10 @@ from plainserve.adapters.workload import InferredReason, Workload, is_probed
 from plainserve.api import kinds
 from plainserve.api.pod import Pod
 from plainserve.api.reasons import Reason, is_wait
-from plainserve.api.status import ModelState, Progress, States, Transition, Update
+from plainserve.api.status import ModelState, Overload, Progress, States, Transition, Update
 from plainserve.changes.events import failed_trial
 from plainserve.engines import estimator_for
+from plainserve.failure.overload import overload_in
 from plainserve.validation.structure import child_of
 from plainserve_cli.exits import Exit
 from plainserve_cli.reports import FailureReport, ModelReport, Source, State
@@ -57,7 +58,15 @@ def report_on(
         draining_pods=len(_draining_pods(workload)),
         controllers_down=tuple(sorted(workload.controllers_down)),
         update=_update(workload, selected),
+        overload=_overload(workload),
     )
+
+
+def _overload(workload: Workload) -> Overload | None:
+    source = workload.child or workload
+    overload = source.status.overload or overload_in(source.condition)
+    is_current = _is_available(workload) and not workload.controllers_down
+    return safe_record(overload) if overload and is_current else None
 
 
 def _update(workload: Workload, selected: SelectedFailure | None) -> Update | None:

@@ -161,6 +161,24 @@ class Update(Record, frozen=True):
     unlisted_changes: int = 0
 
 
+class OverloadCause(StrEnum):
+    """What an overloaded engine's metrics show."""
+
+    REQUESTS_WAITING = "RequestsWaiting"
+    KV_CACHE_FULL = "KvCacheFull"
+    REQUESTS_REFUSED = "RequestsRefused"
+
+
+class Overload(Record, frozen=True):
+    """An engine that keeps getting more requests than it can run. That is no failure."""
+
+    cause: str = ""
+    location: str = ""
+    summary: str = ""
+    hint: str = ""
+    since: datetime | None = None
+
+
 class ModelStatus(Record, frozen=True):
     """Whether a model is loaded, and why not."""
 
@@ -173,6 +191,7 @@ class ModelStatus(Record, frozen=True):
     progress: Progress | None = None
     rollback: Rollback | None = None
     update: Update | None = None
+    overload: Overload | None = None
 
 
 class Traffic(Record, frozen=True):
@@ -237,6 +256,10 @@ class Status(Record, frozen=True):
     @property
     def update(self) -> Update | None:
         return self.model_status.update if self.model_status else None
+
+    @property
+    def overload(self) -> Overload | None:
+        return self.model_status.overload if self.model_status else None
 
     def with_update(self, update: Update) -> Self:
         model = self.model_status and msgspec.structs.replace(self.model_status, update=update)

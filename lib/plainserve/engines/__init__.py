@@ -9,8 +9,9 @@ An engine's folder holds:
   apply, and the catalogue's `hint_for` cannot name the engine.
 - `memory.py`, with `ESTIMATOR`, a `estimator.Estimator`. Without it, `fit` answers Unknown.
 - `trial.py`, with `PARSER`, a `trial.Parser`. Without it, a trial leaves the command line out.
+- `queue.py`, with `QUEUE`, a `queue.Queue`. Without it, no status tells of an overload.
 
-The last three are imported on first use, so that a program loads only what it needs. After a
+The last four are imported on first use, so that a program loads only what it needs. After a
 change to the list, run `make generate`. tests/unit/test_engine_registry.py has a small example.
 """
 
@@ -21,6 +22,7 @@ from typing import TYPE_CHECKING
 
 from plainserve.engines.engine import Engine
 from plainserve.engines.log_profile import Profile
+from plainserve.engines.queue import Queue
 from plainserve.engines.trial import Parser
 
 if TYPE_CHECKING:
@@ -45,6 +47,10 @@ def log_profiles() -> list[Profile]:
 
 def parsers() -> list[Parser]:
     return [trial.PARSER for package in _PACKAGES if (trial := _optional_module(package, "trial"))]
+
+
+def queues() -> list[Queue]:
+    return [queue.QUEUE for package in _PACKAGES if (queue := _optional_module(package, "queue"))]
 
 
 def estimator_for(backend_type: str) -> "Estimator | None":

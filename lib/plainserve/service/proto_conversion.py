@@ -21,6 +21,7 @@ from plainserve.api.status import (
     FieldViolation,
     ModelState,
     ModelStatus,
+    Overload,
     Progress,
     RecentFailure,
     Rollback,
@@ -30,6 +31,7 @@ from plainserve.api.status import (
     Update,
 )
 from plainserve.failure import EvidenceSource, Failure
+from plainserve.failure.overload import PodOverload
 from plainserve.failure.startup import PodProgress
 from plainserve.v1 import extractor_pb2, failure_pb2, status_pb2
 
@@ -105,6 +107,15 @@ def progress_from_proto(message: extractor_pb2.PodProgress) -> PodProgress:
     return _record(PodProgress, message, progress=progress)
 
 
+def overload_to_proto(pod: PodOverload) -> extractor_pb2.PodOverload:
+    return extractor_pb2.PodOverload(**_fields(pod, overload=_fields(pod.overload)))
+
+
+def overload_from_proto(message: extractor_pb2.PodOverload) -> PodOverload:
+    overload = _record(Overload, message.overload) if message.HasField("overload") else None
+    return _record(PodOverload, message, overload=overload)
+
+
 def status_to_proto(
     kind: str,
     owner: Object,
@@ -166,6 +177,7 @@ def _model_status_to_proto(status: ModelStatus) -> status_pb2.ModelStatus:
         progress=_fields(status.progress),
         rollback=_rollback_to_proto(status.rollback) if status.rollback else None,
         update=_update_to_proto(status.update) if status.update else None,
+        overload=_fields(status.overload),
     )
 
 
@@ -227,6 +239,7 @@ def _model_status_from_proto(message: status_pb2.ModelStatus) -> ModelStatus:
         progress=_record(Progress, message.progress) if message.HasField("progress") else None,
         rollback=_rollback_from_proto(message.rollback) if message.HasField("rollback") else None,
         update=_update_from_proto(message.update) if message.HasField("update") else None,
+        overload=_record(Overload, message.overload) if message.HasField("overload") else None,
     )
 
 

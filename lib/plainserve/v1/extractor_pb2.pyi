@@ -58,22 +58,26 @@ class WatchFailuresRequest(_message.Message):
     NAMESPACE_FIELD_NUMBER: _builtins.int
     INCLUDE_PROGRESS_FIELD_NUMBER: _builtins.int
     INCLUDE_HEALED_FIELD_NUMBER: _builtins.int
+    INCLUDE_OVERLOADS_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     """Only this namespace; empty means all."""
     include_progress: _builtins.bool
     """Also send the progress of ModelServings' pods that are starting."""
     include_healed: _builtins.bool
     """Also send the last crash of each of their pods that is Ready again."""
+    include_overloads: _builtins.bool
+    """Also send their pods that are overloaded."""
     def __init__(
         self,
         *,
         namespace: _builtins.str = ...,
         include_progress: _builtins.bool = ...,
         include_healed: _builtins.bool = ...,
+        include_overloads: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["include_healed", b"include_healed", "include_progress", b"include_progress", "namespace", b"namespace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["include_healed", b"include_healed", "include_overloads", b"include_overloads", "include_progress", b"include_progress", "namespace", b"namespace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -89,6 +93,7 @@ class WatchFailuresResponse(_message.Message):
     SNAPSHOT_COMPLETE_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
     HEALED_FIELD_NUMBER: _builtins.int
+    OVERLOADS_FIELD_NUMBER: _builtins.int
     snapshot_complete: _builtins.bool
     """The marker: every failure that stood when the stream began has been sent."""
     @_builtins.property
@@ -103,6 +108,10 @@ class WatchFailuresResponse(_message.Message):
     def healed(self) -> _containers.RepeatedCompositeFieldContainer[_failure_pb2.Failure]:
         """Crashes that are over, if asked for. Each snapshot repeats those that the pods still show."""
 
+    @_builtins.property
+    def overloads(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodOverload]:
+        """At most one for each pod UID, if asked for."""
+
     def __init__(
         self,
         *,
@@ -110,14 +119,55 @@ class WatchFailuresResponse(_message.Message):
         snapshot_complete: _builtins.bool = ...,
         progress: _abc.Iterable[Global___PodProgress] | None = ...,
         healed: _abc.Iterable[_failure_pb2.Failure] | None = ...,
+        overloads: _abc.Iterable[Global___PodOverload] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "healed", b"healed", "progress", b"progress", "snapshot_complete", b"snapshot_complete"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "healed", b"healed", "overloads", b"overloads", "progress", b"progress", "snapshot_complete", b"snapshot_complete"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WatchFailuresResponse: _TypeAlias = WatchFailuresResponse  # noqa: Y015
+
+@_typing.final
+class PodOverload(_message.Message):
+    """The latest state of one pod's overload."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    POD_FIELD_NUMBER: _builtins.int
+    POD_UID_FIELD_NUMBER: _builtins.int
+    WORKLOAD_FIELD_NUMBER: _builtins.int
+    OVERLOAD_FIELD_NUMBER: _builtins.int
+    namespace: _builtins.str
+    """The pod's namespace."""
+    pod: _builtins.str
+    """The pod's name."""
+    pod_uid: _builtins.str
+    """The pod's UID."""
+    workload: _builtins.str
+    """The name of its ModelServing."""
+    @_builtins.property
+    def overload(self) -> _status_pb2.Overload:
+        """Unset once it has ended, or the pod can no longer be read."""
+
+    def __init__(
+        self,
+        *,
+        namespace: _builtins.str = ...,
+        pod: _builtins.str = ...,
+        pod_uid: _builtins.str = ...,
+        workload: _builtins.str = ...,
+        overload: _status_pb2.Overload | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["overload", b"overload"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["namespace", b"namespace", "overload", b"overload", "pod", b"pod", "pod_uid", b"pod_uid", "workload", b"workload"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PodOverload: _TypeAlias = PodOverload  # noqa: Y015
 
 @_typing.final
 class PodProgress(_message.Message):

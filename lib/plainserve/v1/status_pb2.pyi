@@ -387,6 +387,7 @@ class ModelStatus(_message.Message):
     PROGRESS_FIELD_NUMBER: _builtins.int
     ROLLBACK_FIELD_NUMBER: _builtins.int
     UPDATE_FIELD_NUMBER: _builtins.int
+    OVERLOAD_FIELD_NUMBER: _builtins.int
     available: _builtins.bool
     """At least one group can serve."""
     transition_status: Global___TransitionStatus.ValueType
@@ -415,6 +416,10 @@ class ModelStatus(_message.Message):
     def update(self) -> Global___Update:
         """Set while an update is under way, and after a failed trial or a rollback."""
 
+    @_builtins.property
+    def overload(self) -> Global___Overload:
+        """Set while an engine keeps getting more requests than it can run."""
+
     def __init__(
         self,
         *,
@@ -426,14 +431,55 @@ class ModelStatus(_message.Message):
         progress: Global___Progress | None = ...,
         rollback: Global___Rollback | None = ...,
         update: Global___Update | None = ...,
+        overload: Global___Overload | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["copies", b"copies", "last_failure_info", b"last_failure_info", "progress", b"progress", "rollback", b"rollback", "states", b"states", "update", b"update"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["copies", b"copies", "last_failure_info", b"last_failure_info", "overload", b"overload", "progress", b"progress", "rollback", b"rollback", "states", b"states", "update", b"update"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "copies", b"copies", "last_failure_info", b"last_failure_info", "progress", b"progress", "rollback", b"rollback", "states", b"states", "transition_status", b"transition_status", "update", b"update"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "copies", b"copies", "last_failure_info", b"last_failure_info", "overload", b"overload", "progress", b"progress", "rollback", b"rollback", "states", b"states", "transition_status", b"transition_status", "update", b"update"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ModelStatus: _TypeAlias = ModelStatus  # noqa: Y015
+
+@_typing.final
+class Overload(_message.Message):
+    """An engine that keeps getting more requests than it can run."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CAUSE_FIELD_NUMBER: _builtins.int
+    LOCATION_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    HINT_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    cause: _builtins.str
+    """RequestsWaiting, KvCacheFull or RequestsRefused. A string, so that new causes reach old clients."""
+    location: _builtins.str
+    """The pod."""
+    summary: _builtins.str
+    """What its metrics show."""
+    hint: _builtins.str
+    """What to change."""
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """When the status began to show an overload. Unset in the extractor's stream."""
+
+    def __init__(
+        self,
+        *,
+        cause: _builtins.str = ...,
+        location: _builtins.str = ...,
+        summary: _builtins.str = ...,
+        hint: _builtins.str = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "hint", b"hint", "location", b"location", "since", b"since", "summary", b"summary"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Overload: _TypeAlias = Overload  # noqa: Y015
 
 @_typing.final
 class Progress(_message.Message):

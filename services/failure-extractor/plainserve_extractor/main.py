@@ -2,6 +2,7 @@
 
 import argparse
 from datetime import timedelta
+from functools import partial
 
 from plainserve.adapters import membership
 from plainserve.api import kinds, labels
@@ -11,8 +12,10 @@ from plainserve.kube.informer import Informer
 from plainserve.service import flags, process
 from plainserve.service.metrics import StateGauge
 from plainserve_extractor.classifier.pod_rules import Thresholds
+from plainserve_extractor.controller.overload_tracker import OverloadTracker
 from plainserve_extractor.controller.tracker import Tracker
 from plainserve_extractor.grpc import server
+from plainserve_extractor.overload.targets import ENGINE_POD
 
 
 def _workload_names(text: str) -> list[str]:
@@ -29,8 +32,10 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
         stall=timedelta(seconds=options.stall_seconds), load=timedelta(seconds=options.load_seconds)
     )
     tracker = Tracker(thresholds, client if options.read_logs else None)
+    overloads = OverloadTracker(tracker.updates, options.overload_seconds)
+    kind: kinds.Kind[Pod] = ENGINE_POD if options.read_queues else kinds.POD
     informers = [
-        Informer(client, kinds.POD, namespace=options.namespace, labels=selector)
+        Informer(client, kind, namespace=options.namespace, labels=selector)
         for selector in membership.selectors(options.workloads)
     ]
 
@@ -42,6 +47,8 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
 
     for informer in informers:
         informer.store.on_change(lambda old, new: tracker.on_pod(chosen(old), chosen(new)))
+        if options.read_queues:
+            informer.store.on_change(overloads.on_pod)
     trials = Informer(client, kinds.POD, namespace=options.namespace, labels=labels.TRIAL_OF)
     trials.store.on_change(lambda old, new: tracker.on_pod(trial(old), trial(new)))
     informers.append(trials)
@@ -75,7 +82,10 @@ def _build(options: argparse.Namespace, client: Client) -> process.Service:
         add_to_server=servicer.add_to_server,
         needs=[kinds.POD],
         caches=informers,
-        jobs=[job.run for job in (tracker.evidence_queue, tracker.progress) if job],
+        jobs=[
+            *(job.run for job in (tracker.evidence_queue, tracker.progress) if job),
+            partial(overloads.run, servicer.overloads_wanted),
+        ],
     )
 
 
@@ -108,5 +118,14 @@ def main() -> None:
     )
     parser.switch(
         "--read-logs", "read logs and Events to find causes and start-up stages", default=True
+    )
+    parser.switch(
+        "--read-queues", "read the /metrics of ready engines to find overloads", default=True
+    )
+    parser.option(
+        "--overload-seconds",
+        flags.positive,
+        "60",
+        "how long requests must keep waiting in an engine's queue before the status says so",
     )
     process.run(parser, _build)

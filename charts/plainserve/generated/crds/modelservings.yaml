@@ -706,6 +706,26 @@ spec:
                         type: integer
                         description: How many further changes there are.
                         format: int32
+                  overload:
+                    type: object
+                    description: Set while an engine keeps getting more requests than it can run.
+                    properties:
+                      cause:
+                        type: string
+                        description: One of RequestsWaiting, KvCacheFull, RequestsRefused.
+                      location:
+                        type: string
+                        description: One of the overloaded pods.
+                      summary:
+                        type: string
+                        description: What its metrics show.
+                      hint:
+                        type: string
+                        description: What to change.
+                      since:
+                        type: string
+                        description: When the status began to show an overload.
+                        format: date-time
                 x-kubernetes-map-type: atomic
               recentFailures:
                 type: array

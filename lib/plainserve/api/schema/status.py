@@ -2,7 +2,7 @@
 
 from plainserve.api.meta import Json
 from plainserve.api.schema.parts import array, boolean, integer, mapping, record, string
-from plainserve.api.status import ModelState, Stage, Transition, UpdateStep
+from plainserve.api.status import ModelState, OverloadCause, Stage, Transition, UpdateStep
 
 CONDITION = record(
     "",
@@ -105,6 +105,14 @@ _MODEL_STATUS["properties"]["update"] = record(
         ),
     ),
     unlistedChanges=integer("How many further changes there are."),
+)
+_MODEL_STATUS["properties"]["overload"] = record(
+    "Set while an engine keeps getting more requests than it can run.",
+    cause=string(f"One of {', '.join(OverloadCause)}."),
+    location=string("One of the overloaded pods."),
+    summary=string("What its metrics show."),
+    hint=string("What to change."),
+    since=string("When the status began to show an overload.", format="date-time"),
 )
 
 

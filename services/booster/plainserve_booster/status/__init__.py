@@ -196,7 +196,11 @@ def _model_status(
     reason, message = active
     if reason == reasons.STATUS_STALE:
         return replace(
-            base, transition_status=Transition.IN_PROGRESS, last_failure_info=None, progress=None
+            base,
+            transition_status=Transition.IN_PROGRESS,
+            last_failure_info=None,
+            progress=None,
+            overload=None,
         )
     if reason == reasons.MODEL_PROCESSING:
         return replace(

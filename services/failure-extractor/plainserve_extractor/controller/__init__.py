@@ -2,12 +2,14 @@
 
 tracker.py classifies each state of a pod, and evidence_queue.py decides when a failure's log and
 Events are read. progress_tracker.py follows the pods that are starting. readers.py does the reads.
+overload_tracker.py follows the queues of ready engines, whose metrics scrape.py reads.
 """
 
 from enum import Enum, auto
 from typing import Literal, NamedTuple, TypeAlias
 
 from plainserve.failure import Failure
+from plainserve.failure.overload import PodOverload
 from plainserve.failure.startup import PodProgress
 from plainserve.service.broadcaster import Broadcaster
 
@@ -33,6 +35,7 @@ class PastCrash(NamedTuple):
     failure: Failure
 
 
-Update: TypeAlias = FailureChange | PastCrash | PodProgress
-Updates: TypeAlias = Broadcaster[tuple[Literal["failure", "past crash", "progress"], str], Update]
+Update: TypeAlias = FailureChange | PastCrash | PodProgress | PodOverload
+_Topic: TypeAlias = Literal["failure", "past crash", "progress", "overload"]
+Updates: TypeAlias = Broadcaster[tuple[_Topic, str], Update]
 """By the topic and the pod's UID. One stream has them all, so a subscriber gets them in order."""

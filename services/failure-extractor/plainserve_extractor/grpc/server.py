@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 
 import grpc
 
+from plainserve.failure.overload import PodOverload
 from plainserve.failure.startup import PodProgress
 from plainserve.service import proto_conversion, queries
 from plainserve.service.broadcaster import Chunk, TooSlowError
@@ -28,6 +29,7 @@ class FailureExtractor(extractor_pb2_grpc.FailureExtractorServiceServicer):
     """Answers from the tracker's failures, once the pods have been listed."""
 
     def __init__(self, tracker: Tracker, synced: Sequence[asyncio.Event]) -> None:
+        self.overloads_wanted = asyncio.Event()
         self._tracker = tracker
         self._synced = synced
         self._streams = STREAM_CONNECTED.labels("failures")
@@ -39,6 +41,8 @@ class FailureExtractor(extractor_pb2_grpc.FailureExtractorServiceServicer):
         self, request: pb.WatchFailuresRequest, context: queries.Context
     ) -> AsyncIterator[pb.WatchFailuresResponse]:
         await queries.require_synced(context, *self._synced)
+        if request.include_overloads:
+            self.overloads_wanted.set()
         with self._streams.track_inprogress():
             try:
                 async with contextlib.aclosing(self._tracker.updates.subscribe()) as chunks:
@@ -77,7 +81,7 @@ def _response(request: pb.WatchFailuresRequest, chunk: Chunk[Update]) -> pb.Watc
     """The updates that the caller has asked for."""
     response = pb.WatchFailuresResponse(snapshot_complete=chunk.snapshot_complete)
     for update in chunk.values:
-        subject = update if isinstance(update, PodProgress) else update.failure
+        subject = update if isinstance(update, PodProgress | PodOverload) else update.failure
         if request.namespace not in ("", subject.namespace):
             continue
         match update:
@@ -89,4 +93,6 @@ def _response(request: pb.WatchFailuresRequest, chunk: Chunk[Update]) -> pb.Watc
                 response.healed.append(proto_conversion.failure_to_proto(failure))
             case PodProgress() if request.include_progress:
                 response.progress.append(proto_conversion.progress_to_proto(update))
+            case PodOverload() if request.include_overloads:
+                response.overloads.append(proto_conversion.overload_to_proto(update))
     return response

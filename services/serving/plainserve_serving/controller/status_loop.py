@@ -115,7 +115,9 @@ class StatusLoop:
         if result is None or (until and now < until and not at_once):
             return until
         starting = self._subscription.starting(serving.key)
-        wanted = await model.compute(partial(state.status, serving, result, starting, now))
+        overloads = self._subscription.overloads(serving.key)
+        status = partial(state.status, serving, result, starting, now, overloads)
+        wanted = await model.compute(status)
         await self._writer.write(serving, wanted, may_wait=not at_once)
         return state.due_at
 

@@ -5,13 +5,16 @@ from collections.abc import Callable
 from plainserve.adapters.membership import TRIAL
 from plainserve.api import kinds, names
 from plainserve.api.meta import Key
+from plainserve.api.status import Overload
 from plainserve.failure import Failure
+from plainserve.failure.overload import PodOverload
 from plainserve.failure.startup import PodProgress
 from plainserve.service import proto_conversion
 from plainserve.service.streams import Attempt, Peer, keep_streaming
 from plainserve.v1 import extractor_pb2 as pb
 from plainserve.v1.extractor_pb2_grpc import FailureExtractorServiceStub
 from plainserve_serving.failures.slots import Report
+from plainserve_serving.status.overload import OverloadReports
 from plainserve_serving.status.progress import ProgressReports
 from plainserve_serving.updates.trial_reports import TrialReports
 
@@ -36,6 +39,7 @@ class Subscription:
         """The UIDs of the pods in the last complete snapshot."""
         self._progress: dict[Key, dict[str, PodProgress]] = {}
         """By ModelServing and by pod UID, the pods that are starting."""
+        self._overloads: dict[Key, dict[str, Overload]] = {}
         self._extractor = extractor
         self._namespace = namespace
         self._reports: dict[Key, dict[str, Report]] = {}
@@ -59,12 +63,20 @@ class Subscription:
         reports = dict(self._progress.get(key, {}))  # a copy, since a thread may read it
         return ProgressReports(reports, len(self._progress)) if self.streaming else None
 
+    def overloads(self, key: Key) -> OverloadReports | None:
+        """None while the extractor is silent."""
+        reports = dict(self._overloads.get(key, {}))
+        return OverloadReports(reports, self.snapshots) if self.streaming else None
+
     async def run(self) -> None:
         await keep_streaming("failures", self._extractor, self._receive)
 
     async def _receive(self, attempt: Attempt) -> None:
         request = pb.WatchFailuresRequest(
-            namespace=self._namespace, include_progress=True, include_healed=True
+            namespace=self._namespace,
+            include_progress=True,
+            include_healed=True,
+            include_overloads=True,
         )
         listed: set[str] = set()
         try:
@@ -78,25 +90,27 @@ class Subscription:
                     self._on_report((crash.namespace, crash.workload))
                 for pod in map(proto_conversion.progress_from_proto, chunk.progress):
                     self._hold_progress(pod)
+                for busy in map(proto_conversion.overload_from_proto, chunk.overloads):
+                    self._hold_overload(busy)
                 if not self.streaming:
                     listed.update(change.failure.pod_uid for change in chunk.changes)
                 if chunk.snapshot_complete:
                     self.streaming, self.snapshot = True, frozenset(listed)
                     self.snapshots += 1
                     attempt.connected()
-                    # A reconcile in the middle of the snapshot could not read its progress.
-                    self._report_starting()
+                    # A reconcile in the middle of the snapshot could not read what it holds.
+                    self._report_held()
                     self._on_stream_change()
         finally:
-            self._report_starting()
-            self._progress = {}
+            self._report_held()
+            self._progress, self._overloads = {}, {}
             self.trials.clear()
             if self.streaming:
                 self.streaming = False
                 self._on_stream_change()
 
-    def _report_starting(self) -> None:
-        for key in self._progress:
+    def _report_held(self) -> None:
+        for key in (*self._progress, *self._overloads):
             self._on_report(key)
 
     def _hold_progress(self, pod: PodProgress) -> None:
@@ -110,6 +124,17 @@ class Subscription:
             del pods[pod.pod_uid]
         if not pods:
             del self._progress[key]
+        self._on_report(key)
+
+    def _hold_overload(self, pod: PodOverload) -> None:
+        key = pod.namespace, pod.workload
+        pods = self._overloads.setdefault(key, {})
+        if pod.overload:
+            pods[pod.pod_uid] = pod.overload
+        else:
+            pods.pop(pod.pod_uid, None)
+        if not pods:
+            del self._overloads[key]
         self._on_report(key)
 
     def _hold(self, change: pb.FailureChange) -> None:

@@ -7,10 +7,11 @@ now. Only the groups in which either has changed are counted again.
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 
 from msgspec.structs import replace
 
-from plainserve.api import kinds
+from plainserve.api import kinds, names
 from plainserve.api.kinds import ModelServing
 from plainserve.api.names import Slot
 from plainserve.api.pod import Pod
@@ -30,6 +31,7 @@ from plainserve_serving.planner.layout import Layout
 from plainserve_serving.planner.plan import observe_pods
 from plainserve_serving.status.builder import StatusInputs, build_status
 from plainserve_serving.status.counts import FailureIndex, ReplicaCounts
+from plainserve_serving.status.overload import OverloadReports, ShownOverload, with_shown
 from plainserve_serving.status.progress import ProgressPacer, ProgressReports, StartingPods
 from plainserve_serving.status.update import UpdateReport, as_failure
 from plainserve_serving.status.without_plan import invalid_status
@@ -68,6 +70,7 @@ class StatusState:
         self.due_at: datetime | None = None
         """When the status may change although nothing else does."""
         self._pacer, self._update = ProgressPacer(), UpdateReport()
+        self._overload = ShownOverload(serving.status.overload)
         self._deleted: dict[str, str] = {}
         """By pod name, the UID of the last pod whose deletion the watch has shown."""
         self._changed: set[int] | None = None
@@ -104,8 +107,9 @@ class StatusState:
         result: WorkloadResult,
         starting: ProgressReports | None,
         now: datetime,
+        overloads: OverloadReports | None = None,
     ) -> ServingStatus:
-        """`starting` is None while the extractor is silent."""
+        """`starting` and `overloads` are None while the extractor is silent."""
         # A status of a generation tells others that its templates have been tried.
         serving = replace(serving, metadata=replace(serving.metadata, generation=result.generation))
         if result.context is None:
@@ -125,12 +129,19 @@ class StatusState:
         reports, models = starting or ({}, None)
         loading = StartingPods(serving, reports, self._layout, self.tracker.failures)
         progress, model = self._pacer.show(loading, models, now), wanted.model_status
-        self.due_at = self._pacer.due_at
-        return replace(
+        wanted = replace(
             wanted,
             model_status=model and replace(model, progress=progress),
             recent_failures=self._history.entries,
         )
+        overload = self._overload.update(overloads, partial(self._pod_named, serving), now)
+        self.due_at = min(filter(None, (self._pacer.due_at, self._overload.due_at)), default=None)
+        return with_shown(wanted, overload)
+
+    def _pod_named(self, serving: ModelServing, name: str) -> Pod | None:
+        slot = names.slot_of(serving.name, name)
+        replica = self._layout.replica(slot) if slot else None
+        return replica.pods.get(slot.position) if slot and replica else None
 
     def _recount(self, result: WorkloadResult, context: PlanInput, *, streaming: bool) -> None:
         """Looks at the groups that have changed: ends their failures that are over, and counts."""
