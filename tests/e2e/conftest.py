@@ -72,9 +72,14 @@ def booster_flags():
 
 
 @pytest.fixture(scope="module")
-def services(cluster, booster_flags, tmp_path_factory):
+def extractor_flags():
+    return []
+
+
+@pytest.fixture(scope="module")
+def services(cluster, booster_flags, extractor_flags, tmp_path_factory):
     """As local processes. They end with the module, so that they never meet the deployed ones."""
-    flags = {"booster": booster_flags, "extractor": ["--read-queues", "--overload-seconds=6"]}
+    flags = {"booster": booster_flags, "extractor": ["--read-queues", *extractor_flags]}
     with Services(
         Path(os.environ["KUBECONFIG"]), tmp_path_factory.mktemp("services"), own=flags
     ) as running:

@@ -1,5 +1,6 @@
-"""Start-up stages and hangs on a real kubelet. The models start together, to save time."""
+"""Start-up stages, hangs and overload on a real kubelet. The models start together."""
 
+import contextlib
 import os
 import threading
 import time
@@ -28,6 +29,12 @@ def booster_flags():
     images.load_llama_cpp()
     images.load_plainserve()
     return [f"--helper-image={images.PLAINSERVE}"]
+
+
+@pytest.fixture(scope="module")
+def extractor_flags():
+    """The soak has time for the default."""
+    return [] if "HANG_SOAK_MINUTES" in os.environ else ["--overload-seconds=6"]
 
 
 def llama(name, container=None, source=None, **backend):
@@ -70,6 +77,29 @@ def wait_hang_remembered(model):
     )
 
 
+@contextlib.contextmanager
+def saturated(model, question):
+    done = threading.Event()
+
+    def keep_asking(client):
+        while not done.is_set():
+            prompt = question.format(client)
+            chat(model.models.namespace, model.name, prompt, max_tokens=20, ignore_eos=True)
+
+    with ThreadPoolExecutor(8) as pool:
+        clients = [pool.submit(keep_asking, client) for client in range(8)]
+        try:
+            yield
+        finally:
+            done.set()
+    for client in clients:
+        client.result()
+
+
+def overload(obj):
+    return obj["status"]["modelStatus"].get("overload")
+
+
 @pytest.fixture(scope="module")
 def fleet(cluster, services, tmp_path_factory):
     models, empty = Models(cluster, new_namespace(cluster)), tmp_path_factory.mktemp("model")
@@ -85,7 +115,10 @@ def fleet(cluster, services, tmp_path_factory):
         wide = spanning(hub)
         wide["spec"]["backend"] |= QUICK
         wrong_port = {"startupProbe": {"httpGet": {"port": 8081}}}
+        crowded = llama("crowded")
+        crowded["spec"]["backend"]["workers"][0]["config"]["parallel"] = 1
         fleet = SimpleNamespace(
+            crowded=models.create(crowded),
             slow=models.create(llama("slow", source=from_hub)),
             misprobed=models.create(llama("misprobed", wrong_port)),
             frozen=models.create(llama("frozen", **QUICK)),
@@ -150,37 +183,39 @@ def test_an_engine_that_answers_200_and_makes_no_tokens_is_restarted_with_its_pe
     assert not set(uids(fleet.wide.pods()).values()) & set(fleet.first_pods.values())
 
 
+def test_overload_shows_and_clears_with_no_restart(fleet):
+    model = fleet.crowded
+    answer(model)
+    pods, before = uids(model.pods()), model.wait_ready()
+    with saturated(model, "Tell story {}."):
+        assert overload(model.wait(overload, "the overload"))["cause"] == "RequestsWaiting"
+        told = asking.why(os.environ["KUBECONFIG"], model.name, "-n", model.models.namespace)
+    assert told.exit_code == 0
+    assert "Serving but overloaded" in told.stdout
+    assert "Add replicas, or raise parallel" in told.stdout
+    model.wait(lambda obj: not overload(obj), "the overload to clear")
+    assert [reason for reason, _ in model.shown(before)] == ["ModelAvailable"] * 3
+    assert (uids(model.pods()), restarts(model)) == (pods, 0)
+
+
 @pytest.mark.skipif("HANG_SOAK_MINUTES" not in os.environ, reason="opt-in: make check-hangs")
 @pytest.mark.timeout(3600)
 def test_saturated_and_then_idle_llama_cpp_is_not_restarted(models):
-    seconds, done = 60 * float(os.environ["HANG_SOAK_MINUTES"]), threading.Event()
+    seconds, never = 60 * float(os.environ["HANG_SOAK_MINUTES"]), threading.Event()
     model = models.create(llama("busy"))
     answer(model)
     pods = uids(model.pods())
 
-    def keep_asking(client):
-        while not done.is_set():
-            chat(
-                models.namespace,
-                "busy",
-                f"Tell story {client}. " * 60,
-                max_tokens=20,
-                ignore_eos=True,
-            )
-
-    with ThreadPoolExecutor(8) as pool:
-        clients = [pool.submit(keep_asking, client) for client in range(8)]
+    with saturated(model, "Tell story {0}. " * 60):
         # For one minute of it, each check is killed.
         in_engine(
             model,
             f"for _ in $(seq 60); do kill -9 {pids_with('hang-chec[k]')}; sleep 1; done; true",
         )
-        done.wait(seconds - 60)
-        done.set()
-    for client in clients:
-        client.result()
-    done.clear()
-    done.wait(seconds)
+        never.wait(seconds - 60)
+        model.wait(overload, "the overload", PATIENCE)
+    never.wait(seconds)
+    model.wait(lambda obj: not overload(obj), "the overload to clear", PATIENCE)
     assert (uids(model.pods()), restarts(model)) == (pods, 0)
     assert "Liveness probe failed" in kubectl("get", "events", "-n", models.namespace)
     assert "recentFailures" not in model.status

@@ -1,41 +1,33 @@
-"""Compares the series that the recording rules read with those that an engine really exports."""
+"""A stand-in for an engine's /metrics, on loopback."""
 
-import os
-import re
-import subprocess
-from pathlib import Path
-
-import yaml
-from prometheus_client.parser import text_string_to_metric_families
-
-from tests.support.upstream import REPO
-
-RULES = REPO / "deploy/monitoring/prometheus/alerts.yaml"
-# Prometheus adds these.
-_TARGET_LABELS = ("job", "role")
+import contextlib
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 
-def exported(venv, folder, output, **env):
-    """The samples that the metrics_process.py in `folder` makes in an engine's venv."""
-    command = [Path(venv) / "bin/python", folder / "metrics_process.py", output]
-    subprocess.run(command, env=os.environ | {"HF_HUB_OFFLINE": "1"} | env, check=True)
-    families = text_string_to_metric_families(output.read_text())
-    return [sample for family in families for sample in family.samples]
+@contextlib.contextmanager
+def engine_metrics(body=""):
+    """Set `body`, `status` and `headers`. `requests` has the path and the headers of each."""
+    engine = SimpleNamespace(body=body, status=200, headers={}, requests=[])
 
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            engine.requests.append((self.path, dict(self.headers)))
+            self.send_response(engine.status)
+            for header in engine.headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            with contextlib.suppress(ConnectionError):
+                self.wfile.write(engine.body.encode())
 
-def read_by_rules(samples, names):
-    """For each metric of the rules whose name fits `names`, the values that they select."""
-    groups = yaml.safe_load(RULES.read_text())["groups"]
-    text = " ".join(rule["expr"] for group in groups for rule in group["rules"])
-    return {
-        name: [s.value for s in samples if s.name == name and _fits(s.labels, matchers)]
-        for name, matchers in re.findall(rf"(?<![\w:])({names})\{{([^}}]*)\}}", text)
-    }
+        def log_message(self, *_):
+            pass
 
-
-def _fits(labels, matchers):
-    return all(
-        re.fullmatch(value if is_pattern else re.escape(value), labels.get(label, ""))
-        for label, is_pattern, value in re.findall(r'(\w+)!?=(~?)"([^"]*)"', matchers)
-        if label not in _TARGET_LABELS
-    )
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        engine.port = server.server_port
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield engine
+        finally:
+            server.shutdown()

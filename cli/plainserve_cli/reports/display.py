@@ -195,7 +195,10 @@ def _facts(console: Console, model: ModelReport) -> Iterator[tuple[str, Text]]:
         yield from ((label, text) for label, text in facts.items() if text)
     if overload := model.overload:
         age = f" It began {_age(overload.since, utc_now())} ago." if overload.since else ""
-        yield "Overload", Text(sentence(overload.summary) + age, "yellow")
+        yield (
+            "Overload",
+            Text(f"{overload.summary[:1].upper()}{overload.summary[1:]}.{age}", "yellow"),
+        )
         yield "Fix", Text(overload.hint, "green")
     if model.update:
         yield "Update", Text(_step(model.update))
