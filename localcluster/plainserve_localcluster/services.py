@@ -23,7 +23,7 @@ class Service(Process):
             k: v for k, v in os.environ.items() if not k.startswith(("KUBERNETES_", "PLAINSERVE_"))
         }
         env |= {"KUBECONFIG": str(kubeconfig), "no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
-        # A simulated pod has the address of a recorded one, which may be anyone's on this network.
+        # A test may give a pod any address, which may be anyone's on this network.
         # Beside a real kubelet, the flag overrides this.
         env["PLAINSERVE_READ_QUEUES"] = "false"
         addresses = [
