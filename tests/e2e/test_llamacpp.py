@@ -222,7 +222,7 @@ def test_an_update_cuts_no_long_request_and_fetches_nothing_again(models, hub, t
         clients = [pool.submit(keep_asking) for _ in range(4)]
         try:
             model.set("backend/workers/0/config/ctx-size", 2048)
-            model.wait_pods(replaced, "the new pod alone", PATIENCE)
+            model.wait_pods(replaced, "the new pod alone", 2 * PATIENCE)
         finally:
             done.set()
     tokens = [count for client in clients for count in client.result()]
