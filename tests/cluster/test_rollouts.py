@@ -240,8 +240,9 @@ def test_a_role_partition_keeps_its_replicas_on_the_old_revision(stack):
 def test_roles_come_go_and_scale_to_zero_under_a_role_update(stack):
     model = ready(stack, "cast", role("a"), role("b"), role("c"), rolloutStrategy=BY_ROLE)
     kept = uid(model.pods()["0-a-0-0"])
-    model.set("template/roles", [role("a"), role("c", replicas=0), role("d")])
-    model.wait_ready()
+    for added in ([], [role("d")]):
+        model.set("template/roles", [role("a"), role("c", replicas=0), *added])
+        model.wait_ready()
     assert (list(model.pods()), uid(model.pods()["0-a-0-0"])) == (["0-a-0-0", "0-d-0-0"], kept)
 
 

@@ -187,6 +187,7 @@ def test_a_failed_trial_moves_nothing(stack):
     model.wait_reason("TrialFailed")
     assert (uids(model.pods()), model.status["modelStatus"]["available"]) == (pods, True)
     callers.assert_always_answered()
+    model.delete()  # or its trial would be repeated while a later test counts writes
 
 
 def public_names(stack, model):

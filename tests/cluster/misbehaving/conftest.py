@@ -28,6 +28,8 @@ def stored(request, stack, checkout):
         released.run_released(stack, checkout)
         models = stack.create_ready(*manifests)
         released.run_present(stack)
+        # An edit that comes before the booster has adopted a model counts as made before that.
+        stack.settle()
         return models
 
     return create_ready
