@@ -128,7 +128,7 @@ class EditedModel:
     """A context manager: a ModelBooster of one replica with the defaults, and its steady caller.
 
     Without `room`, the node has too few accelerators for a second group: only the model's own, or
-    for a group of two pods, one more. Each edit starts from the spec that last served.
+    for an engine of two pods, one more. Each edit starts from the spec that last served.
     """
 
     def __init__(self, cluster, hub, shape, *, room, cache=None):
@@ -141,7 +141,9 @@ class EditedModel:
         kind = "gpu" if shape == TWO_ENGINES else "accelerator"
         accelerator = f"{self.models.namespace}.example.com/{kind}"
         backend["workers"][0]["resources"]["limits"][accelerator] = 1
-        _give_the_node(accelerator, 2 * self._size - (0 if room else 1))
+        # With one more, one of two engines would serve, and the model would never be down.
+        spare = self._size if room else int(shape == ENTRY_AND_WORKER)
+        _give_the_node(accelerator, self._size + spare)
         if cache:
             backend["cacheURI"] = f"hostpath://{cache}"
         self.model = self.models.create(manifest)
@@ -210,11 +212,9 @@ class EditedModel:
 
     def stops(self, edit):
         """The trial finds the fault, so no pod of the model is made or deleted."""
-        since = self.model.get()
-        with self.caller.losing_nothing():
+        with self._touching_no_pod(), self.caller.losing_nothing():
             self.write(edit)
             self._check_failure("TrialFailed", edit)
-        assert self._pod_changes(since) == []
 
     def rolls_back(self, edit, *others):
         """Only a real start shows the fault. With room, the old pods serve throughout."""
@@ -230,13 +230,20 @@ class EditedModel:
             self._check_warned(since, uids(old))
 
     def undoes_a_failed_edit(self):
-        since = self.model.get()
-        with self.caller.losing_nothing():
+        with self._touching_no_pod(), self.caller.losing_nothing():
             self.plainserve("undo")
             self.plainserve("wait", f"--timeout={PATIENCE}s")
         assert self.model.get()["spec"]["backend"] == self._served
-        assert self._pod_changes(since) == []
         wait_until(lambda: not self.models.list(kinds.POD, labels.TRIAL_OF), "the trials to go")
+
+    @contextlib.contextmanager
+    def _touching_no_pod(self):
+        since = self.model.get()
+        # The last edit's pods may have gone after the model's last write.
+        earlier = self._pod_changes(since)
+        yield
+        changes = self._pod_changes(since)
+        assert changes == earlier, (changes, earlier)
 
     def _note_what_serves(self):
         self._served = self.model.get()["spec"]["backend"]

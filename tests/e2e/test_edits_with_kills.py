@@ -71,19 +71,9 @@ def walks(request, cluster, services, tmp_path_factory):
     return futures
 
 
-@pytest.mark.parametrize(
-    ("shape", "room"),
-    [
-        pytest.param(
-            shape,
-            room,
-            id=f"{shape}-{'with-room' if room else 'without-room'}",
-            marks=[pytest.mark.exhaustive] if shape != ENTRY_AND_WORKER else [],
-        )
-        for shape in (ONE_POD, TWO_ENGINES, ENTRY_AND_WORKER)
-        for room in (True, False)
-    ],
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("room", [True, False], ids=["with-room", "without-room"])
+@pytest.mark.parametrize("shape", [ONE_POD, TWO_ENGINES, ENTRY_AND_WORKER])
 def test_a_kill_at_each_step_changes_no_outcome(request, walks, shape, room):
     edited, steps = walks[request.node.name].result()
     print(f"{sum(map(bool, edited.caller.outcomes))} of {len(edited.caller.outcomes)} failed")
