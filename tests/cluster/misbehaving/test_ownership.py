@@ -228,3 +228,37 @@ def test_stripped_labels_and_owners_are_put_back(stack, stored):
     model.wait_ready()
     stack.settle()
     assert (uids(model.pods()), behind_the_service(model)) == (uids(before), {name})
+
+
+def test_a_restored_decision_stands_although_the_watch_of_revisions_is_behind(own_stack, tmp_path):
+    stack, service = own_stack, own_stack.services.serving
+    (model,) = stack.create_ready(serving("late"))
+    stack.kubelet.trials["late"] = "image-not-found"
+    model.set("template/roles/0", role(recording="image-not-found"))
+    model.wait_reason("TrialFailed")
+    order = kinds.CONTROLLER_REVISION, kinds.POD, kinds.MODEL_SERVING
+    saved = [(k, o) for k, o in objects_of(stack, "late", order) if "-trial-" not in name_of(o)]
+    model.delete()
+    wait_until(lambda: not objects_of(stack, "late", order), "the model to go")
+    since = len(stack.history["Pod"].caught_up())
+    with FaultyProxy(stack.plane, lagging=kinds.CONTROLLER_REVISION) as proxy:
+        stack.plane.write_kubeconfig(tmp_path / "proxied", url=proxy.url)
+        service.env["KUBECONFIG"] = str(tmp_path / "proxied")
+        stack.restart(service)
+        stack.settle()
+        proxy.events.clear()
+        for kind, obj in saved:
+            restore(stack, kind, obj)
+        model.wait(lambda obj: obj.get("status", {}).get("conditions"), "a first status")
+        proxy.events.set()
+        stack.settle()
+        made = {name_of(e["object"]) for e in stack.history["Pod"].caught_up()[since:]}
+        assert {n for n in made if n.startswith("late-") and "-trial-" not in n} == {
+            "late-0-leader-0-0"
+        }
+        model.wait_reason("TrialFailed")
+        service.stop()
+
+
+def name_of(obj):
+    return obj["metadata"]["name"]

@@ -1,4 +1,4 @@
-"""A ModelServing's objects that our watches do not show, because they lack its label."""
+"""A ModelServing's objects that our watches do not show: they lack its label, or are too new."""
 
 import asyncio
 from collections import defaultdict
@@ -43,7 +43,7 @@ class UnlabelledChildren:
 
     def __init__(self) -> None:
         self._uids: dict[tuple[kinds.Kind[Object], str], str] = {}
-        self._has_searched = False
+        self._has_searched = self._has_listed_revisions = False
 
     def __bool__(self) -> bool:
         return bool(self._uids)
@@ -72,6 +72,25 @@ class UnlabelledChildren:
             self.add(kinds.POD, pod)
         self._has_searched = True
         return bool(found)
+
+    async def find_revisions(
+        self, client: Client, serving: ModelServing, children: ChildIndex
+    ) -> bool:
+        """Once, for a model with no status. True if the watch has yet to show some of them.
+
+        Such a model may have been restored, and a plan without its records would replace them.
+        """
+        # A name that fits no label has never had a revision, and the selector would be refused.
+        if self._has_listed_revisions or serving.status.conditions or len(serving.name) > 63:
+            return False
+        kind, query = kinds.CONTROLLER_REVISION, f"{labels.SERVING_NAME}={serving.name}"
+        live, _ = await list_all(client, kind, serving.namespace, {"labelSelector": query})
+        known = children.of_kind(kind)
+        unseen = [r for r in live if r.name not in known and children.includes(kind.name, r)]
+        for revision in unseen:
+            self.add(kind, revision)
+        self._has_listed_revisions = True
+        return bool(unseen)
 
     async def merge_with_cache(self, cached: Cached, client: Client, key: Key) -> Cached:
         """The cached objects together with the unlabelled ones."""

@@ -98,6 +98,8 @@ class WorkloadLoop:
             return None
         if await state.unlabelled.search(self._unlabelled, serving, state.children):
             return 0
+        if await state.unlabelled.find_revisions(client, serving, state.children):
+            return 0
         await self._dry_run(serving, state)
         compute = self._compute_for(serving, state)
         failures = status.track(serving, compute)
