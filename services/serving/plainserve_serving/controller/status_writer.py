@@ -127,7 +127,7 @@ def is_significant_change(stored: ServingStatus, wanted: ServingStatus) -> bool:
         was_up = any(component.latest_ready_revision for component in status.components.values())
         copies = model.copies or Copies()
         lost = was_up and copies.failed_copies == copies.total_copies
-        # The workload loop acts on these only once they are stored.
+        # These tell what has become of an edit, so they wait for no pause.
         states = model.states, model.rollback, status.last_good_revision, model.update
         return status.observed_generation, conditions, states, lost, same_place and parts
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 
-from plainserve.api import kinds, labels
+from plainserve.api import kinds, labels, names
 from plainserve.api.kinds import ModelServing
 from plainserve.api.meta import Key, Object
 from plainserve.api.pod import Pod
@@ -81,7 +81,8 @@ class UnlabelledChildren:
         Such a model may have been restored, and a plan without its records would replace them.
         """
         # A name that fits no label has never had a revision, and the selector would be refused.
-        if self._has_listed_revisions or serving.status.conditions or len(serving.name) > 63:
+        is_too_long = len(serving.name) > names.MAX_LABEL_LENGTH
+        if self._has_listed_revisions or serving.status.conditions or is_too_long:
             return False
         kind, query = kinds.CONTROLLER_REVISION, f"{labels.SERVING_NAME}={serving.name}"
         live, _ = await list_all(client, kind, serving.namespace, {"labelSelector": query})

@@ -20,6 +20,7 @@ from plainserve.failure.lifetime import GANG_WAITS
 from plainserve_serving.manifests.pod_group import pod_amounts
 from plainserve_serving.planner import label_selectors
 from plainserve_serving.planner.quota import use_of
+from plainserve_serving.spec.revisions import claims_of
 
 QUOTA_FULL = "QuotaExceeded"
 VOLUME_IN_USE = "VolumeInUse"
@@ -196,12 +197,7 @@ def _host_ports(spec: Json) -> set[int]:
 
 
 def _shares_claim(template: Json, old: Sequence[OldPod]) -> bool:
-    return any(_claims(template) & _claims(held.template) for held in old)
-
-
-def _claims(template: Json) -> set[str]:
-    sources = (v.get("persistentVolumeClaim") for v in _spec(template).get("volumes") or ())
-    return {source["claimName"] for source in sources if source}
+    return any(claims_of(template) & claims_of(held.template) for held in old)
 
 
 def _spec(template: Json) -> Json:

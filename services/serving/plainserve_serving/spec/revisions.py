@@ -36,6 +36,11 @@ class Revision:
     data: Sequence[Json]
 
 
+def claims_of(template: Json) -> set[str]:
+    volumes = (template.get("spec") or {}).get("volumes") or ()
+    return {claim["claimName"] for v in volumes if (claim := v.get("persistentVolumeClaim"))}
+
+
 def revision_of(roles: Sequence[Json]) -> Revision:
     data = [{name: shared(role[name]) for name in HASHED_FIELDS if name in role} for role in roles]
     templates = {

@@ -17,7 +17,7 @@ from plainserve_serving.manifests import children
 from plainserve_serving.manifests.children import PodToCreate
 from plainserve_serving.manifests.trial_pod import trial_pod
 from plainserve_serving.spec import Spec
-from plainserve_serving.spec.revisions import Revision, RoleTemplate
+from plainserve_serving.spec.revisions import Revision, RoleTemplate, claims_of
 
 MOST_PODS = 16
 # Only a download that keeps moving lasts this long.
@@ -49,7 +49,7 @@ def trial_pods(
     """`pods` are the model's own. None if there is no node on which a trial would be safe."""
     group = _group_to_follow(pods)
     running = {slot: _template_of(slot, pod, revision_named) for slot, pod in group.items()}
-    bound = {claim for template in running.values() for claim in _claims(template)}
+    bound = {claim for template in running.values() for claim in claims_of(template)}
 
     def on_each_node(role: RoleTemplate, position: int) -> Iterator[TrialPod]:
         template = role.at(position)
@@ -63,7 +63,7 @@ def trial_pods(
             yield anywhere
             return
         # Its first pod may bind a new claim for good, and must not do so on a node with no GPU.
-        elsewhere = anywhere if _claims(template) <= bound else None
+        elsewhere = anywhere if claims_of(template) <= bound else None
         # A new role has no node of its own yet.
         for node in sorted({group[slot].spec.node_name for slot in peers or [min(group)]}):
             made = trial_pod(model_pod)
@@ -71,7 +71,7 @@ def trial_pods(
             yield TrialPod(_manifest(serving, order, node, made), node, elsewhere)
 
     wanted = [(role, at) for role in spec.templates_in_use() for at in range(min(role.size, 2))]
-    if not group and any(_claims(role.at(position)) for role, position in wanted):
+    if not group and any(claims_of(role.at(position)) for role, position in wanted):
         return None
     templates = starmap(on_each_node, wanted)
     # Each template gets one node before any gets a second.
@@ -119,8 +119,3 @@ def _on_node(affinity: Json | None, node: str) -> Json:
         for term in (theirs.get(_REQUIRED) or {}).get("nodeSelectorTerms") or [{}]
     ]
     return {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms}}}
-
-
-def _claims(template: Json) -> set[str]:
-    volumes = template.get("spec", {}).get("volumes") or ()
-    return {claim["claimName"] for v in volumes if (claim := v.get("persistentVolumeClaim"))}
